@@ -9,12 +9,15 @@ from nbclient import NotebookClient
 from nbdev.clean import clean_nb
 
 SKIPPED = re.compile(r"^#\s*\|\s*(notest|slow|eval:\s*false)\s*$", re.MULTILINE)
+SMALL_FIGURES = "--InlineBackend.rc={'figure.dpi': 80}"
 
 
 def run(path: Path) -> None:
     """Execute all but the flagged cells, and keep results and figures but not progress bars."""
     notebook = nbformat.read(path, as_version=4)
-    client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": path.parent}})
+    client = NotebookClient(
+        notebook, timeout=600, resources={"metadata": {"path": path.parent}}, extra_arguments=[SMALL_FIGURES]
+    )
     client.reset_execution_trackers()
     with client.setup_kernel():
         for index, cell in enumerate(notebook.cells):

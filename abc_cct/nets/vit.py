@@ -84,7 +84,7 @@ class ViT(nn.Module):
         return torch.cat([self.positions[:, :1], stretched.flatten(2).mT], dim=1)
 
     def layers(self, pixels: Tensor) -> Iterator[Tensor]:
-        """The tokens after each block. Blocks that are not asked for are not run."""
+        """The tokens after each block."""
         patches = self.to_patches(pixels)
         tokens = torch.cat([self.class_token.expand(len(pixels), -1, -1), patches.flatten(2).mT], dim=1)
         tokens = tokens + self._positions(patches.shape[2:])
