@@ -22,6 +22,10 @@ setup(
     packages=find_packages(include=["abc_cct", "abc_cct.*"]),
     package_data={"abc_cct": ["py.typed"]},
     install_requires=settings["requirements"].split(),
-    extras_require={"dev": dev, "lab": dev + settings["lab_requirements"].split()},
+    extras_require={
+        "dev": dev,
+        "lab": dev + settings["lab_requirements"].split(),
+        "peers": settings["peer_requirements"].split(),
+    },
     entry_points={"console_scripts": settings["console_scripts"].split()},
 )

@@ -79,7 +79,7 @@ _VARIATIONS: dict[str, Callable[[Job], Job]] = {
 
 # %% ../../nbs/experiments/cases.ipynb #814f5e41
 def load_case(name: str, split: str = "val") -> Job:
-    """The named case, with `split` as its held-out pictures. Defaults are chosen on `val`, never on `test`."""
+    """The named case, with `split` held out. Defaults are chosen on `val`, never on `test`."""
     dataset, _, variation = name.partition("/")
     check_choice("variation", variation, _VARIATIONS)
     if dataset in ("studio", "shop"):

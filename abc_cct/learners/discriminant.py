@@ -6,7 +6,8 @@
 __all__ = ['Discriminant', 'solve']
 
 # %% ../../nbs/learners/discriminant.ipynb #8a05b23c
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -15,40 +16,56 @@ from torch.nn.functional import normalize
 from ..scoring.gallery import match_gallery
 
 # %% ../../nbs/learners/discriminant.ipynb #66b25dcd
+def _unit(tokens: Tensor, metric: Tensor) -> Tensor:
+    return normalize(tokens.float() @ metric, dim=-1)
+
+
 @dataclass(frozen=True)
 class Discriminant:
     """Templates in a learned metric.
 
-    `means` is `(templates, parts, dims)` and `metric` is W. For each template, `owners` has its class, and
-    `support` the weight of its samples, so that a mean can be updated without them.
+    `metric` is W, and `means` is `(templates, parts, dims)` in its space. For each template, `owners` has
+    its class, `support` the weight of its samples, and `baseline` its usual score on other products.
     """
 
-    means: Tensor
     metric: Tensor
+    means: Tensor
     owners: Tensor
     support: Tensor
+    baseline: Tensor
 
     def transform(self, tokens: Tensor) -> Tensor:
         """Unit vectors in the learned space, in the shape and precision of `tokens`."""
-        chunks = (normalize(chunk.float() @ self.metric, dim=-1) for chunk in tokens.split(256))
-        return torch.cat([chunk.to(tokens.dtype) for chunk in chunks])
+        return torch.cat([_unit(chunk, self.metric).to(tokens.dtype) for chunk in tokens.split(256)])
+
+    @cached_property
+    def _mean_length(self) -> float:
+        return max(float(self.means.norm(dim=2).mean()), 1e-6)
 
     def template_scores(self, tokens: Tensor) -> Tensor:
         """`(photos, tokens, dims)` to `(photos, templates)`."""
-        return match_gallery(self.transform(tokens), self.transform(self.means))
+        return match_gallery(self.transform(tokens), self.means) / self._mean_length
 
     def class_scores(self, template_scores: Tensor) -> Tensor:
-        """The best of each class's templates: `(photos, classes)`."""
+        """The best of each class's templates, less its baseline: `(photos, classes)`."""
         scores = torch.full((len(template_scores), int(self.owners.max()) + 1), -torch.inf)
-        return scores.scatter_reduce_(1, self.owners.expand_as(template_scores), template_scores, "amax")
+        return scores.scatter_reduce_(
+            1, self.owners.expand_as(template_scores), template_scores - self.baseline, "amax"
+        )
+
+    def with_baseline(self, template_scores: Tensor) -> "Discriminant":
+        """Note how far each template scores above average on the photos that match another class best."""
+        is_other = self.owners[template_scores.argmax(dim=1), None] != self.owners
+        excess = template_scores - template_scores.mean(dim=1, keepdim=True)
+        return replace(self, baseline=(excess * is_other).sum(dim=0) / (is_other.sum(dim=0) + 10))
 
     def matched(self, tokens: Tensor, templates: Tensor) -> Tensor:
         """For each photo, the token that each part of its template matches: `(photos, parts, dims)`."""
         if tokens.shape[1] == 1:
             return tokens
-        parts, found = self.transform(self.means), []
+        found = []
         for photos, theirs in zip(tokens.split(64), templates.split(64), strict=True):
-            best = (parts[theirs] @ self.transform(photos.float()).mT).argmax(dim=2)
+            best = (self.means[theirs] @ _unit(photos, self.metric).mT).argmax(dim=2)
             found.append(photos.take_along_dim(best[:, :, None], dim=1))
         return torch.cat(found)
 
@@ -57,17 +74,15 @@ def solve(
     samples: Tensor, templates: Tensor, weights: Tensor, owners: Tensor, shrinkage: float
 ) -> Discriminant:
     """Fit to `(count, parts, dims)` samples, each with the index of its template and a weight."""
-    samples, dims = samples.float(), samples.shape[2]
-    support = torch.zeros(len(owners)).index_add_(0, templates, weights)
-    means = torch.zeros(len(owners), *samples.shape[1:]).index_add_(
-        0, templates, samples * weights[:, None, None]
-    )
-    means /= support[:, None, None]
-    residuals = ((samples - means[templates]) * weights.sqrt()[:, None, None]).flatten(0, 1)
-    scatter, identity = residuals.T @ residuals, torch.eye(dims)
-    if scatter.trace() < 1e-8:  # One sample a template: nothing is known about variation yet.
-        return Discriminant(means, identity, owners, support)
-    factor = torch.linalg.cholesky((scatter * dims / scatter.trace()).lerp(identity, shrinkage))
-    return Discriminant(
-        means, torch.linalg.solve_triangular(factor, identity, upper=False).T, owners, support
-    )
+    support, dims = torch.zeros(len(owners)).index_add_(0, templates, weights), samples.shape[2]
+    shares = (weights / support[templates])[:, None, None]
+
+    def means(values: Tensor) -> Tensor:
+        return torch.zeros(len(owners), *values.shape[1:]).index_add_(0, templates, values * shares)
+
+    residuals = ((samples - means(samples)[templates]) * weights.sqrt()[:, None, None]).flatten(0, 1)
+    scatter, metric = residuals.T @ residuals, torch.eye(dims)
+    if scatter.trace() > 1e-8:  # With one sample a template, nothing is known about variation.
+        factor = torch.linalg.cholesky((scatter * dims / scatter.trace()).lerp(torch.eye(dims), shrinkage))
+        metric = torch.linalg.solve_triangular(factor, torch.eye(dims), upper=False).T
+    return Discriminant(metric, means(_unit(samples, metric)), owners, support, torch.zeros(len(owners)))

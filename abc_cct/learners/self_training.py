@@ -6,7 +6,7 @@
 __all__ = ['SelfTrainingConfig', 'View', 'SelfTrainer']
 
 # %% ../../nbs/learners/self_training.ipynb #82612f4b
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from ..distances.cosine import nearest_neighbors
 from .discriminant import Discriminant, solve
 from ..scoring.fusion import fuse
 from ..scoring.shares import balance
-from ..scoring.strangers import vouched
+from ..scoring.strangers import stranger_threshold, vouched
 
 # %% ../../nbs/learners/self_training.ipynb #bb161599
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class SelfTrainingConfig:
     catalog_weight: float = 4.0
     temperature: float = 0.07
     balance: float = 0.8
+    patch_weight: float = 0.75
     strangers: bool = True
     neighbors: int = 4
 
@@ -57,14 +58,12 @@ class _ViewModel:
 
     def __init__(self, view: View, config: SelfTrainingConfig) -> None:
         self.view, self._config = view, config
-        self._anchor_weights = torch.full((len(view.anchors),), config.catalog_weight)
+        self._anchor_weights = torch.ones(len(view.anchors)) * config.catalog_weight
         self.use(solve(view.anchors, view.templates, self._anchor_weights, view.owners, config.shrinkage))
 
     def use(self, discriminant: Discriminant) -> None:
-        self.discriminant, self._template_scores = (
-            discriminant,
-            discriminant.template_scores(self.view.tokens),
-        )
+        self._template_scores = discriminant.template_scores(self.view.tokens)
+        self.discriminant = discriminant.with_baseline(self._template_scores)
 
     def scores(self) -> Tensor:
         return self.discriminant.class_scores(self._template_scores)
@@ -111,14 +110,17 @@ class SelfTrainer:
 
     def _update_beliefs(self) -> None:
         whole, *patches = self._models
-        self.evidence = whole.scores()  # (pool, classes)
+        evidence = whole.scores()  # (pool, classes)
         if patches and self._clutter is not None:
             rows = patches[0].view.rows
-            self.evidence[rows] = fuse(self.evidence[rows], patches[0].scores(), self._clutter[rows])
-        self._beliefs = balance(self.evidence / self._config.temperature, self._config.balance)
-        if self._config.strangers:
+            weights = self._config.patch_weight * self._clutter[rows]
+            evidence[rows] = fuse(evidence[rows], patches[0].scores(), weights)
+        self._beliefs = balance(evidence / self._config.temperature, self._config.balance)
+        self.threshold = stranger_threshold(evidence, in_shop=bool(patches))
+        if self._config.strangers and self.threshold is not None:
+            guesses = self._beliefs.argmax(dim=1)
             neighbor_labels = torch.cat([self.labels, whole.view.templates])[self._neighbors]
-            self._beliefs *= vouched(self.evidence, self._beliefs.argmax(dim=1), neighbor_labels)[:, None]
+            self._beliefs *= vouched(evidence, guesses, self.threshold, neighbor_labels)[:, None]
 
     def step(self, fed: Tensor) -> float:
         belief, guesses = self._beliefs.max(dim=1)
@@ -137,7 +139,7 @@ class SelfTrainer:
         return self.discriminants[0].transform(self._models[0].view.tokens)[:, 0]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"labels": self.labels, "discriminants": [vars(each) for each in self.discriminants]}
+        return {"labels": self.labels, "discriminants": [asdict(each) for each in self.discriminants]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.labels = state["labels"]

@@ -21,8 +21,9 @@ from torch import Tensor
 from ..data.clutter import clutter
 from ..data.images import Picture, UnreadablePictureError, letterbox
 from .backbones import Backbone, load_backbone
-from .weights import DEFAULT_BACKBONE, find_weights
+from .weights import find_weights
 from ..runtime.cache import ArrayCache
+from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import Compute, choose_compute
 from ..runtime.errors import InputError
 from ..runtime.progress import progress
@@ -139,6 +140,7 @@ class Embedder:
         self.compute = choose_compute(device, precision)
         self.weights = find_weights(backbone, revision)
         net = load_backbone(self.weights, size)
+        self.size = net.size
         self.preprocessing = {
             "fit": "letterbox",
             "size": net.size,

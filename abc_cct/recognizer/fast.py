@@ -16,7 +16,7 @@ from .predictor import Evidence, Predictor
 from .record import FedPhoto, Record, portable_names
 from .training_set import TrainingSet
 from .views import Views
-from ..scoring.strangers import stranger_threshold
+from ..scoring.calibration import confidence_temperature
 
 # %% ../../nbs/recognizer/fast.ipynb #300e1c66
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ def fit_fast(views: Views, config: FastConfig | None = None) -> tuple[Predictor,
 
     whole = Evidence(views.whole[0], learner.discriminants[0])
     patches = Evidence(views.patches[0], learner.discriminants[1]) if views.patches else None
-    threshold = stranger_threshold(learner.evidence) if len(data.pool) and len(data.classes) > 1 else None
-    predictor = Predictor(data.classes, whole, patches, 0.04, threshold)
+    temperature = confidence_temperature(has_pool=len(data.pool) > 0, has_patches=patches is not None)
+    patch_weight = config.learner.patch_weight if len(data.pool) else 1.0
+    predictor = Predictor(data.classes, whole, patches, temperature, learner.threshold, patch_weight)
     return predictor, _record(data, curriculum, learner)

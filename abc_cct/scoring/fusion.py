@@ -26,6 +26,6 @@ def looks_different(catalog: Tensor, pool: Tensor) -> bool:
     return domain_gap(catalog, pool) > 0.35
 
 
-def fuse(whole: Tensor, patches: Tensor, clutter: Tensor) -> Tensor:
-    """One score from two, each `(photos, classes)`, given each photo's `clutter`."""
-    return whole.lerp(3.5 * (patches - patches.mean(dim=1, keepdim=True)), 0.75 * clutter[:, None])
+def fuse(whole: Tensor, patches: Tensor, weights: Tensor) -> Tensor:
+    """One score from two, each `(photos, classes)`, given each photo's weight w on its patches."""
+    return whole.lerp(3.5 * (patches - patches.mean(dim=1, keepdim=True)), weights[:, None])

@@ -56,7 +56,7 @@ def _fit(samples: Tensor, widths: Sequence[int], dims: int, ridge: float | None)
 
 def whiten_summaries(summaries: Tensor, widths: Sequence[int]) -> Projection:
     """Fit to the summaries of a catalog and its pool."""
-    return _fit(summaries, widths, dims=512, ridge=1 / 1000)
+    return _fit(summaries, widths, dims=512, ridge=max(1 / 1000, 1.5 / len(summaries)))
 
 
 def center_summaries(summaries: Tensor, widths: Sequence[int]) -> Projection:

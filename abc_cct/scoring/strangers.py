@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 # %% ../../nbs/scoring/strangers.ipynb #19cb9e3c
-def stranger_threshold(scores: Tensor) -> float:
-    """The score under which a match is no better than chance, from the pool's `(photos, classes)` scores."""
-    if scores.shape[1] == 1:
-        return -torch.inf  # One product has no runner-up to learn from.
+def stranger_threshold(scores: Tensor, in_shop: bool = False) -> float | None:
+    """The score under which a match may well be chance, from the pool's `(photos, classes)` scores."""
+    if len(scores) == 0 or scores.shape[1] == 1:
+        return None  # There is no runner-up to learn from.
     best, runner_up = scores.topk(2).values.median(dim=0).values.clamp(min=0).tolist()
-    return float(runner_up + 0.35 * (best - runner_up))
+    return float(runner_up + 0.35 * (best - runner_up)) * (0.6 if in_shop else 1)
 
 
-def vouched(scores: Tensor, guesses: Tensor, neighbor_labels: Tensor) -> Tensor:
+def vouched(scores: Tensor, guesses: Tensor, threshold: float, neighbor_labels: Tensor) -> Tensor:
     """Which `guesses` to trust. `neighbor_labels` is `(photos, neighbors)`, with -1 for an untrusted one."""
-    passes = scores.gather(1, guesses[:, None])[:, 0] > stranger_threshold(scores)
+    passes = scores.gather(1, guesses[:, None])[:, 0] > threshold
     return passes | (neighbor_labels == guesses[:, None]).any(dim=1)
