@@ -8,6 +8,7 @@ __all__ = ['main']
 # %% ../nbs/cli.ipynb #64ce44b1
 import json
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -63,7 +64,7 @@ def _write_table(output: Path | None, header: str, rows: Iterable[tuple[str, Seq
     if output:
         write_atomically(output, content)
     else:
-        typer.echo(content, nl=False)
+        print(content.decode(errors="replace").replace("\r\n", "\n"), end="")
 
 
 def _prediction_cells(result: "Prediction | InputError") -> list[object]:
@@ -183,7 +184,7 @@ def _demo(
     device: _Device = "auto",
     precision: _Precision = "auto",
 ) -> None:
-    """Draw products on a turntable, and fit with and without their pool."""
+    """Fit drawn products with and without their pool."""
     from abc_cct.recognizer.demo import run_demo
     from abc_cct.recognizer.recognizer import Recognizer
     from abc_cct.scoring.metrics import format_accuracy
@@ -191,9 +192,7 @@ def _demo(
     results = run_demo(output, Recognizer(backbone=backbone, device=device, precision=precision))
     for name, result in results.items():
         print(f"{name}: {format_accuracy(result)}")
-    print(
-        f"The pictures and the model are in {output}. Try: abc-cct predict {output / 'model'} {output / 'test'}"
-    )
+    print("Next, try:", shlex.join(["abc-cct", "predict", str(output / "model"), str(output / "test")]))
 
 
 @_app.command("reproduce")

@@ -107,7 +107,7 @@ def _entries(source: Source, labeled: bool) -> _Entries:
         if not os.fspath(source):
             raise InputError("the path is an empty string")
         return _from_path(Path(source).expanduser(), labeled)
-    shape = getattr(source, "shape", ())
+    shape: tuple[int, ...] = getattr(source, "shape", ())
     one_array = len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
     items = [source] if one_array or not isinstance(source, Iterable) else source
     entries = []

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ..runtime.errors import InputError
 
@@ -94,7 +94,7 @@ class Picture:
             if at_least and image.format in ("JPEG", "MPO"):
                 image.draft(None, (at_least, at_least))
             return _as_shown(image)
-        except Image.UnidentifiedImageError as error:
+        except UnidentifiedImageError as error:
             raise UnreadablePictureError(f"{self.name} is not a picture in a known format") from error
         except _DECODING_FAULTS as error:
             raise UnreadablePictureError(f"{self.name} cannot be decoded: {str(error).strip()}") from error

@@ -18,7 +18,7 @@ def best_matches(tokens: Tensor, parts: Tensor) -> Tensor:
     flat = parts.flatten(0, 1).float()
     photos_at_once = max(1, 2**21 // (tokens.shape[1] * len(flat)))  # Keeps the product in the CPU's cache.
     best = [(chunk.float() @ flat.T).amax(dim=1) for chunk in tokens.split(photos_at_once)]
-    return torch.cat(best).unflatten(1, parts.shape[:2])
+    return torch.cat(best).view(len(tokens), *parts.shape[:2])
 
 
 def _top_tokens(tokens: Tensor, merit: Tensor) -> Tensor:

@@ -93,7 +93,7 @@ _VARIANTS: dict[str, Callable[[_Setting], Predictor]] = {
     "Relevance: any pool is used": _no_relevance_test,
 }
 _EVERYWHERE = ("The whole", "Features", "Order", "Learner", "Shares", "Strangers")
-_PLAN = {
+_PLAN: dict[str, dict[str, tuple[str, ...]]] = {
     "smoke": {"shop": ("",)},
     "cpu": {
         "eth80": _EVERYWHERE,
@@ -102,7 +102,8 @@ _PLAN = {
         "coil-100": _EVERYWHERE,
         "coil-100/absent": ("The whole", "Shares", "Strangers"),
         "coil-100/strangers": ("The whole", "Shares", "Strangers"),
-        "grocery-store": ("The whole", "Patches"),
+        "studio": _EVERYWHERE,
+        "grocery-store": ("The whole", "Shares: not", "Patches"),
         "eth80/unrelated": ("The whole", "Relevance"),
     },
 }

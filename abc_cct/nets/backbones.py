@@ -9,7 +9,6 @@ __all__ = ['Stage', 'Backbone', 'load_backbone']
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-import torch
 from torch import Tensor, nn
 
 from .weights import Weights, load_vit

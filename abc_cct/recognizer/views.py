@@ -62,8 +62,6 @@ def patch_view(data: TrainingSet, embedder: Embedder, rows: Tensor) -> tuple[Pro
 
 # %% ../../nbs/recognizer/views.ipynb #4d9b3922
 def _is_unrelated(data: TrainingSet, embedder: Embedder) -> bool:
-    if len(data.pool) < 20:  # Too few to tell.
-        return False
     _, sample = patch_view(data, embedder, torch.arange(min(len(data.pool), 256)))  # Digest order is random.
     return not shows_catalog(sample.tokens, sample.anchors)
 

@@ -6,7 +6,6 @@
 __all__ = ['match_gallery']
 
 # %% ../../nbs/scoring/gallery.ipynb #a563adc3
-import torch
 from torch import Tensor
 
 from ..distances.patches import best_matches

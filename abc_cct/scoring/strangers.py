@@ -6,7 +6,6 @@
 __all__ = ['stranger_threshold', 'vouched']
 
 # %% ../../nbs/scoring/strangers.ipynb #c076b0f0
-import torch
 from torch import Tensor
 
 # %% ../../nbs/scoring/strangers.ipynb #19cb9e3c

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from abc_cct.cli import main
+from abc_cct.data.turntable import draw_turntable, write_turntable
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ.setdefault("ABC_CCT_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def job(tmp_path_factory):
+    """Three drawn products on disk, with a model of them."""
+    folder = tmp_path_factory.mktemp("job")
+    write_turntable(draw_turntable(3, views=12), folder)
+    assert main(["fit", f"{folder}/catalog.csv", f"{folder}/pool.csv", "-o", f"{folder}/model"]) == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("ABC_CCT_DATA"):
+        pytest.skip("ABC_CCT_DATA is not set, so there is no real data to test on")
+    return Path(os.environ["ABC_CCT_DATA"])
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run

@@ -1,0 +1,117 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from abc_cct.data.collections import read_labeled
+
+
+def read_rows(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_predict_agrees_with_evaluate(cli, job, tmp_path):
+    assert cli("predict", job / "model", job / "test.csv", "-o", tmp_path / "out.csv").status == 0
+    rows, truth = read_rows(tmp_path / "out.csv"), read_rows(job / "test.csv")
+    assert list(rows[0])[:4] == ["path", "label", "confidence", "known"]
+    assert all(float(row["confidence"]) >= float(row["confidence_2"]) for row in rows)
+    right = sum(row["label"] == true["label"] for row, true in zip(rows, truth, strict=True))
+    result = json.loads(cli("evaluate", job / "model", job / "test.csv", "--json").out)
+    assert result["accuracy"] == right / 18 > 0.6
+
+
+def test_predictions_read_back_as_a_manifest(cli, job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    labels = ["=1+1", "007", 'thé, "vert"']
+    Path("catalog").mkdir()
+    for number, label in enumerate(labels):
+        shutil.copy(job / f"catalog/{number:04}.jpg", f"catalog/{label}.jpg")
+    assert cli("fit", "catalog", "-o", "model").status == 0
+    assert cli("predict", "model", "catalog", "-o", "deep/out.csv").status == 0
+    assert "'=1+1" in [row["label"] for row in read_rows(Path("deep/out.csv"))]
+    again = read_labeled("deep/out.csv")
+    assert sorted(again.labels) == sorted(labels)
+    assert all(picture.source.exists() for picture in again.pictures)
+
+
+def test_a_damaged_photo_keeps_its_row(cli, job, tmp_path):
+    (tmp_path / "a.jpg").write_text("<html>")
+    shutil.copy(job / "test/0000.jpg", tmp_path / "b.jpg")
+    result = cli("predict", job / "model", tmp_path, "-o", tmp_path / "out.csv")
+    bad, good = read_rows(tmp_path / "out.csv")
+    assert result.status == 0 and "a.jpg" in result.err
+    assert (bad["label"], bad["known"], good["label"], good["error"]) == ("", "false", "product-01", "")
+    assert "not a picture" in bad["error"]
+
+
+def test_names_order_angles_and_zips_change_nothing(cli, job, tmp_path):
+    (tmp_path / "pool").mkdir()
+    for number, photo in enumerate(sorted((job / "pool").iterdir(), reverse=True)):
+        shutil.copy(photo, tmp_path / f"pool/product-01_{number}.jpg")
+    archive = shutil.make_archive(tmp_path / "pool", "zip", tmp_path / "pool")
+    assert cli("fit", job / "catalog.csv", archive, "-o", tmp_path / "model").status == 0
+    ours, theirs = (next(folder.glob("model/predictor.*")) for folder in (tmp_path, job))
+    assert ours.read_bytes() == theirs.read_bytes()
+
+
+def test_a_model_holds_no_absolute_path(job):
+    assert not any(job.name.encode() in path.read_bytes() for path in (job / "model").iterdir())
+
+
+@pytest.mark.parametrize("distance", ["angle", "local", "global", "patch", "random"])
+def test_rank_writes_each_photo_once(cli, job, tmp_path, distance):
+    arguments = [job / "catalog.csv", job / "pool.csv", "--distance", distance, "-o", tmp_path / "order.csv"]
+    assert cli("rank", *arguments).status == 0
+    rows = read_rows(tmp_path / "order.csv")
+    assert sorted(Path(row["path"]) for row in rows) == sorted((job / "pool").iterdir())
+    assert [int(row["rank"]) for row in rows] == list(range(1, 34))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ("fit catalog.csv", "--output"),
+        ("fit nowhere -o new", "nowhere"),
+        ("fit pool.csv -o new", "pool.csv"),
+        ("fit catalog.csv -o pool", "pool exists and is not a model"),
+        ("fit catalog.csv -o test.csv", "test.csv"),
+        ("fit catalog.csv -o new --recipe slow", "--recipe"),
+        ("fit catalog.csv -o new --device tpu", "tpu"),
+        ("fit catalog.csv -o new --size 100", "multiple of 14"),
+        ("fit catalog.csv -o new --backbone pool", "config.json"),
+        ("predict pool test", "pool is not a model"),
+        ("predict model model", "no pictures in model"),
+        ("predict model test.csv -o test.csv", "also an input"),
+        ("predict model test -o test/0000.jpg", ".csv"),
+        ("predict model test --backbone resnet18.a1_in1k", "not the one"),
+        ("rank catalog pool --distance angle", "azimuths"),
+        ("demo -o pool", "not a demo"),
+        ("frobnicate", "frobnicate"),
+    ],
+)
+def test_a_mistake_is_one_line_and_changes_nothing(cli, job, monkeypatch, arguments, named):
+    monkeypatch.chdir(job)
+    before = {path: path.stat().st_mtime_ns for path in job.rglob("*")}
+    result = cli(*arguments.split())
+    assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
+    assert named in result.err
+    assert {path: path.stat().st_mtime_ns for path in job.rglob("*")} == before
+
+
+def test_the_installed_command_exits_2():
+    result = subprocess.run(
+        [Path(sys.executable).with_name("abc-cct"), "fit"], capture_output=True, text=True
+    )
+    assert result.returncode == 2 and result.stderr.startswith("abc-cct: error: ")
+
+
+def test_reproduce_stores_its_rows(cli, tmp_path):
+    result = cli("reproduce", "accuracy", "--scale", "smoke", "-o", tmp_path)
+    stored = json.loads((tmp_path / "accuracy-smoke.json").read_text())
+    assert result.status == 0 and stored["command"] == "abc-cct reproduce accuracy --scale smoke"
+    assert [line.partition(":")[0] for line in result.out.splitlines()] == list(stored["rows"])

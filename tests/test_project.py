@@ -1,0 +1,61 @@
+import json
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_a_wheel_holds_the_library_and_needs_no_nbdev(tmp_path):
+    for name in ["settings.ini", "setup.py", "pyproject.toml", "README.md", "LICENSE"]:
+        shutil.copy(ROOT / name, tmp_path)
+    shutil.copytree(ROOT / "abc_cct", tmp_path / "abc_cct")
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "."], cwd=tmp_path, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        sources = {name: wheel.read(name).decode() for name in wheel.namelist()}
+    assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("abc_cct/**/*.py")} <= sources.keys()
+    development_only = r"^\s*(import|from) (nbdev|fastcore|execnb|transformers|matplotlib|pytest|IPython)"
+    assert [name for name, text in sources.items() if re.search(development_only, text, re.MULTILINE)] == []
+
+
+def test_the_export_check_catches_each_fault(tmp_path):
+    faults = runpy.run_path(ROOT / "tools/check_exports.py")["faults"]
+    assert faults(tmp_path) == ["no notebooks found under nbs/"]
+    shutil.copy(ROOT / "settings.ini", tmp_path)
+    for folder in ("nbs", "abc_cct"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    (tmp_path / "abc_cct/orphan.py").write_text("")
+    (tmp_path / "abc_cct/cli.py").write_text("")
+    index = json.loads((tmp_path / "nbs/index.ipynb").read_text(encoding="utf-8"))
+    index["cells"][1]["source"] = ["!false"]
+    (tmp_path / "nbs/index.ipynb").write_text(json.dumps(index))
+    orphan, stale, shell = faults(tmp_path)
+    assert "orphan.py has no notebook" in orphan and "cli.py differs" in stale and "index.ipynb" in shell
+
+
+@pytest.mark.parametrize("pattern", ["*.md", "data_cards/*.md", "nbs/*.ipynb", "nbs/*/*.ipynb"])
+def test_links_lead_somewhere(pattern):
+    links = [
+        os.path.normpath(page.parent / target)
+        for page in ROOT.glob(pattern)
+        for target in re.findall(r"\]\(([\w./-]+)\)", page.read_text(encoding="utf-8"))
+    ]
+    assert links and [link for link in links if not Path(link).exists()] == []
+
+
+def test_the_readme_example_runs(job, tmp_path, monkeypatch):
+    for ours, theirs in [("catalog", "catalog"), ("pool", "photos")]:
+        shutil.copytree(job / ours, tmp_path / theirs)
+    shutil.copy(job / "test/0000.jpg", tmp_path / "shelf.jpg")
+    monkeypatch.chdir(tmp_path)
+    exec(
+        re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1], {}
+    )
+    assert (tmp_path / "model/model.json").exists()

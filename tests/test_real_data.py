@@ -1,0 +1,26 @@
+"""Small slices of the real validation splits. The full runs are `abc-cct reproduce accuracy`."""
+
+from abc_cct import Recognizer
+from abc_cct.data.collections import read_labeled
+
+
+def accuracies(folder, wanted):
+    """Without and with the pool, on the products whose label is `wanted`."""
+
+    def part(name):
+        labeled = read_labeled(folder / f"{name}.csv")
+        pairs = [pair for pair in zip(labeled.pictures, labeled.labels, strict=True) if wanted(pair[1])]
+        return zip(*pairs, strict=True)
+
+    pool, _ = part("pool-truth")
+    return [Recognizer().fit(*part("catalog"), pool=photos).score(*part("val")) for photos in (None, pool)]
+
+
+def test_the_pool_tells_ten_toy_cows_apart(real_data):
+    alone, with_pool = accuracies(real_data / "splits/eth80", lambda label: label.startswith("cow"))
+    assert with_pool >= 0.85 and with_pool > alone + 0.15
+
+
+def test_shop_photos_of_juice(real_data):
+    _, with_pool = accuracies(real_data / "splits/grocery-store", lambda label: "Juice" in label)
+    assert with_pool >= 0.85
