@@ -17,7 +17,7 @@ def private_cache(tmp_path_factory):
 def job(tmp_path_factory):
     """Three drawn products on disk, with a model of them."""
     folder = tmp_path_factory.mktemp("job")
-    write_turntable(draw_turntable(3, views=12), folder)
+    write_turntable(draw_turntable(3), folder)
     assert main(["fit", f"{folder}/catalog.csv", f"{folder}/pool.csv", "-o", f"{folder}/model"]) == 0
     return folder
 

@@ -22,7 +22,7 @@ def test_predict_agrees_with_evaluate(cli, job, tmp_path):
     assert all(float(row["confidence"]) >= float(row["confidence_2"]) for row in rows)
     right = sum(row["label"] == true["label"] for row, true in zip(rows, truth, strict=True))
     result = json.loads(cli("evaluate", job / "model", job / "test.csv", "--json").out)
-    assert result["accuracy"] == right / 18 > 0.6
+    assert result["accuracy"] == right / 36 > 0.9
 
 
 def test_predictions_read_back_as_a_manifest(cli, job, tmp_path, monkeypatch):
@@ -69,7 +69,7 @@ def test_rank_writes_each_photo_once(cli, job, tmp_path, distance):
     assert cli("rank", *arguments).status == 0
     rows = read_rows(tmp_path / "order.csv")
     assert sorted(Path(row["path"]) for row in rows) == sorted((job / "pool").iterdir())
-    assert [int(row["rank"]) for row in rows] == list(range(1, 34))
+    assert [int(row["rank"]) for row in rows] == list(range(1, 70))
 
 
 @pytest.mark.parametrize(

@@ -68,9 +68,9 @@ def _poisson(catalog: Tensor, labels: Tensor, unlabeled: Tensor, neighbors: int,
 
 _PEERS: dict[str, tuple[str, Callable[..., Any], dict[str, list[Any]]]] = {
     "Nearest catalog picture": ("torch", _nearest, {}),
-    "LabelSpreading": ("sklearn", _spreading, {"neighbors": [3, 5, 10, 20], "alpha": [0.5, 0.9, 0.99]}),
-    "TIM": ("easyfsl", _tim, {"rate": [1e-3, 1e-2], "temperature": [10, 30], "entropy": [0.1, 1.0]}),
-    "Poisson": ("graphlearning", _poisson, {"neighbors": [5, 10, 20], "even": [False, True]}),
+    "LabelSpreading": ("sklearn", _spreading, {"neighbors": [5, 10, 20, 40], "alpha": [0.2, 0.5, 0.9]}),
+    "TIM": ("easyfsl", _tim, {"rate": [1e-3, 1e-2], "temperature": [10, 30, 100], "entropy": [0.1, 1.0]}),
+    "Poisson": ("graphlearning", _poisson, {"neighbors": [5, 10, 20, 40], "even": [False, True]}),
 }
 
 # %% ../../nbs/experiments/peers.ipynb #125fa3fb
