@@ -6,6 +6,7 @@
 __all__ = ['main']
 
 # %% ../nbs/cli.ipynb #64ce44b1
+import io
 import json
 import os
 import shlex
@@ -43,13 +44,17 @@ _Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 _Precision = Annotated[Literal["auto", "float32", "bfloat16", "float16"], Option(help="Of the network.")]
 
 # %% ../nbs/cli.ipynb #61dc1d3a
-def _check_table(output: Path | None, *inputs: Path) -> None:
+_PREDICTIONS = "path,label,confidence,known,label_2,confidence_2,label_3,confidence_3,error"
+_RANKS = "path,rank"
+
+
+def _check_table(output: Path | None, header: str) -> None:
     if output is None:
         return
     if output.is_dir() or output.suffix.lower() != ".csv":
         raise InputError(f"--output must name a .csv file, not {output}")
-    if output.resolve() in [path.resolve() for path in inputs]:
-        raise InputError(f"--output {output} is also an input, and will not be overwritten")
+    if output.exists() and output.read_bytes().splitlines()[:1] not in ([], [header.encode()]):
+        raise InputError(f"--output {output} holds another kind of table, so it will not be overwritten")
     check_writable(output.parent)
 
 
@@ -57,7 +62,9 @@ def _write_table(output: Path | None, header: str, rows: Iterable[tuple[str, Seq
     from abc_cct.data.manifests import format_csv
 
     def located(name: str) -> str:
-        return name if output is None or Path(name).is_absolute() else os.path.relpath(name, output.parent)
+        if output is None or Path(name).is_absolute():
+            return name
+        return os.path.relpath(name, output.parent.resolve())
 
     table = format_csv(header.split(","), ([located(name), *cells] for name, cells in rows))
     content = table.encode(errors="surrogateescape")
@@ -97,6 +104,8 @@ def _fit(
     labels = [photo.label for photo in model.record_.photos] if model.record_ else []
     learned = f"{len(labels) - labels.count(None)} pool photos learned, {labels.count(None)} left unassigned"
     print(f"Saved {output}: {len(model.classes_)} products, {learned}.")
+    if labels and (unseen := sorted({*model.classes_.tolist()} - {*labels})):
+        print(f"The pool seems to have no photo of: {', '.join(unseen)}")
 
 # %% ../nbs/cli.ipynb #e372b125
 @_app.command("predict")
@@ -112,14 +121,14 @@ def _predict(
     from abc_cct.data.collections import read_unlabeled
     from abc_cct.recognizer.recognizer import Recognizer
 
-    _check_table(output, *photos)
+    _check_table(output, _PREDICTIONS)
     if not (pictures := read_unlabeled(photos)):
         raise InputError(f"no pictures in {', '.join(map(str, photos))}")
     results = Recognizer.load(model, backbone=backbone, device=device, precision=precision).recognize(
         pictures
     )
     rows = [(each.name, _prediction_cells(result)) for each, result in zip(pictures, results, strict=True)]
-    _write_table(output, "path,label,confidence,known,label_2,confidence_2,label_3,confidence_3,error", rows)
+    _write_table(output, _PREDICTIONS, rows)
     if all(isinstance(result, InputError) for result in results):
         raise InputError(f"no picture in {', '.join(map(str, photos))} can be read")
 
@@ -160,7 +169,7 @@ def _rank(
     from abc_cct.nets.embedding import Embedder
     from abc_cct.recognizer.ordering import order_pool
 
-    _check_table(output, catalog, pool)
+    _check_table(output, _RANKS)
     labeled, photos = read_labeled(catalog), read_unlabeled(pool)
     if not photos:
         raise InputError(f"no pictures in {pool}")
@@ -174,7 +183,7 @@ def _rank(
         embedder=embedder,
         seed=seed,
     )
-    _write_table(output, "path,rank", [(picture.name, [rank]) for rank, picture in enumerate(ordered, 1)])
+    _write_table(output, _RANKS, [(picture.name, [rank]) for rank, picture in enumerate(ordered, 1)])
 
 # %% ../nbs/cli.ipynb #44a62df5
 @_app.command("demo")
@@ -221,6 +230,8 @@ def _say(kind: str, message: object) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the `abc-cct` command, and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # Labels must survive any locale.
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say("warning", message)
         try:

@@ -32,7 +32,10 @@ def test_predictions_read_back_as_a_manifest(cli, job, tmp_path, monkeypatch):
     for number, label in enumerate(labels):
         shutil.copy(job / f"catalog/{number:04}.jpg", f"catalog/{label}.jpg")
     assert cli("fit", "catalog", "-o", "model").status == 0
-    assert cli("predict", "model", "catalog", "-o", "deep/out.csv").status == 0
+    Path("far/away").mkdir(parents=True)
+    Path("deep").symlink_to("far/away")
+    for _ in range(2):
+        assert cli("predict", "model", "catalog", "-o", "deep/out.csv").status == 0
     assert "'=1+1" in [row["label"] for row in read_rows(Path("deep/out.csv"))]
     again = read_labeled("deep/out.csv")
     assert sorted(again.labels) == sorted(labels)
@@ -86,7 +89,7 @@ def test_rank_writes_each_photo_once(cli, job, tmp_path, distance):
         ("fit catalog.csv -o new --backbone pool", "config.json"),
         ("predict pool test", "pool is not a model"),
         ("predict model model", "no pictures in model"),
-        ("predict model test.csv -o test.csv", "also an input"),
+        ("predict model test -o test.csv", "another kind of table"),
         ("predict model test -o test/0000.jpg", ".csv"),
         ("predict model test --backbone resnet18.a1_in1k", "not the one"),
         ("rank catalog pool --distance angle", "azimuths"),

@@ -6,6 +6,7 @@
 __all__ = ['Label', 'Source', 'read_unlabeled', 'Labeled', 'read_labeled']
 
 # %% ../../nbs/data/collections.ipynb #3c667a17
+import functools
 import os
 import posixpath
 import unicodedata
@@ -20,7 +21,7 @@ from PIL import Image
 
 from .images import Picture
 from .listings import Listing, list_folder, list_zip
-from .manifests import NotAManifestError, parse_manifest
+from .manifests import manifest_columns, parse_manifest
 from ..runtime.errors import InputError, warn
 
 Label: TypeAlias = str | int
@@ -30,25 +31,35 @@ _Entries: TypeAlias = list[tuple[Picture, str]]
 _MANIFESTS = {".csv", ".tsv"}
 _PICTURES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif"}
 _PICTURES |= {".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
+_UNSUPPORTED = {".jxl", ".jp2", ".svg", ".psd", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf"}
 
 # %% ../../nbs/data/collections.ipynb #a14d9fc2
 def _suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
 
-def _on_disk(path: Path) -> Path:
-    """The file that `path` means: macOS stores an accent apart from its letter, and most editors do not."""
-    spellings = (Path(unicodedata.normalize(form, str(path))) for form in ("NFC", "NFD"))
-    return path if os.path.lexists(path) else next(filter(os.path.lexists, spellings), path)
+def _locate(path: Path, archives: Callable[[Path], Listing]) -> Path | zipfile.Path:
+    """The file that a manifest means. macOS stores accents apart from letters, and a path may enter a zip."""
+    for spelling in (path, *(Path(unicodedata.normalize(form, str(path))) for form in ("NFC", "NFD"))):
+        if os.path.lexists(spelling):
+            return spelling
+    if archive := next(
+        (each for each in path.parents if _suffix(each.name) == ".zip" and each.is_file()), None
+    ):
+        return archives(archive).files.get(
+            Path(os.path.relpath(path, archives(archive).root)).as_posix(), path
+        )
+    return path
 
 
-def _from_manifest(
-    name: str, file: Path | zipfile.Path, locate: Callable[[str], Any], labeled: bool
-) -> _Entries:
+def _read(name: str, file: Path | zipfile.Path) -> bytes:
     try:
-        content = file.read_bytes()
+        return file.read_bytes()
     except (OSError, RuntimeError, zipfile.BadZipFile) as error:
         raise InputError(f"cannot read {name}: {error}") from error
+
+
+def _from_manifest(name: str, content: bytes, locate: Callable[[str], Any], labeled: bool) -> _Entries:
     return [
         (Picture(os.path.normpath(Path(name).parent / row.path), locate(row.path), row.angles), row.label)
         for row in parse_manifest(content, name, labeled=labeled)
@@ -60,22 +71,24 @@ def _inner_manifest(listing: Listing, labeled: bool) -> _Entries | None:
         name = unicodedata.normalize("NFC", posixpath.normpath(path))
         return listing.files.get(name) or Path(listing.root, path)
 
-    tables = [name for name in listing.files if "/" not in name and _suffix(name) in _MANIFESTS]
     manifests = {}
-    for name in tables:
-        try:
-            manifests[name] = _from_manifest(f"{listing.root}/{name}", listing.files[name], locate, labeled)
-        except NotAManifestError:
-            continue
+    for name, file in listing.files.items():
+        if "/" not in name and _suffix(name) in _MANIFESTS:
+            columns = set(manifest_columns(content := _read(f"{listing.root}/{name}", file)))
+            is_ours = {"confidence", "known"} <= columns or columns == {"path", "rank"}
+            if ("path" if labeled else "azimuth") in columns and not is_ours:
+                manifests[name] = _from_manifest(f"{listing.root}/{name}", content, locate, labeled)
     if labeled and len(manifests) > 1:
         raise InputError(f"{listing.root} holds several manifests; name one of {', '.join(manifests)}")
     return [entry for entries in manifests.values() for entry in entries] if manifests else None
 
-
+# %% ../../nbs/data/collections.ipynb #a0cfa1fe
 def _from_listing(listing: Listing, labeled: bool) -> _Entries:
     manifest = _inner_manifest(listing, labeled)
     if labeled and manifest is not None:
         return manifest
+    for name in (name for name in listing.files if _suffix(name) in _UNSUPPORTED):
+        warn(f"skipped {Path(listing.root, name)}: its format is not supported")
     angles = {picture.source: picture.angles for picture, _ in manifest or [] if picture.angles}
     pictures = {
         name: Picture(str(Path(listing.root, name)), file, angles.get(file))
@@ -85,6 +98,9 @@ def _from_listing(listing: Listing, labeled: bool) -> _Entries:
     classes = {name.partition("/")[0] for name in pictures if "/" in name}
     if not labeled or not classes:
         return [(picture, PurePosixPath(name).stem if labeled else "") for name, picture in pictures.items()]
+    if sum("/" not in name for name in pictures) >= len(classes):
+        both = f"loose pictures and the folder {min(classes)}"
+        raise InputError(f"{listing.root} has {both}: give each class a file or each class a folder")
     for empty in sorted(listing.folders - classes):
         warn(f"{Path(listing.root, empty)} holds no pictures, so it is not a class")
     return [(picture, name.partition("/")[0] if "/" in name else "") for name, picture in pictures.items()]
@@ -98,17 +114,22 @@ def _from_path(path: Path, labeled: bool) -> _Entries:
     if _suffix(path.name) == ".zip":
         return _from_listing(list_zip(path), labeled)
     if _suffix(path.name) in _MANIFESTS:
-        return _from_manifest(str(path), path, lambda name: _on_disk(path.parent / name), labeled)
+        archives, content = functools.cache(list_zip), _read(str(path), path)
+        return _from_manifest(str(path), content, lambda name: _locate(path.parent / name, archives), labeled)
     return [(Picture.of(path), unicodedata.normalize("NFC", path.stem) if labeled else "")]
 
-# %% ../../nbs/data/collections.ipynb #94bc7952
+# %% ../../nbs/data/collections.ipynb #c5ff32cb
 def _entries(source: Source, labeled: bool) -> _Entries:
     if isinstance(source, str | os.PathLike):
         if not os.fspath(source):
             raise InputError("the path is an empty string")
         return _from_path(Path(source).expanduser(), labeled)
     shape: tuple[int, ...] = getattr(source, "shape", ())
-    one_array = len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
+    if len(shape) == 2:
+        raise InputError(
+            f"an array of shape {shape} is not a batch of pictures; put a gray picture in a list"
+        )
+    one_array = len(shape) == 3 and shape[2] in (1, 3, 4)
     items = [source] if one_array or not isinstance(source, Iterable) else source
     entries = []
     for index, item in enumerate(items):
@@ -121,7 +142,7 @@ def read_unlabeled(source: Source) -> list[Picture]:
     """Every picture of a folder, manifest, zip or file, or of a list of these, PIL images and arrays."""
     return [picture for picture, _ in _entries(source, labeled=False)]
 
-# %% ../../nbs/data/collections.ipynb #c5ff32cb
+# %% ../../nbs/data/collections.ipynb #b2622ffc
 @dataclass(frozen=True)
 class Labeled:
     """Pictures, and a label for each."""
@@ -133,7 +154,7 @@ class Labeled:
 def _checked_labels(labels: Iterable[Any], count: int) -> list[Label]:
     if isinstance(labels, str | os.PathLike | Mapping) or not isinstance(labels, Iterable):
         raise InputError(f"labels must be a list, not {labels!r}; unlabeled photos go in pool=")
-    plain = [label.item() if hasattr(label, "item") else label for label in labels]
+    plain = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
     if len(plain) != count:
         raise InputError(f"there are {count} pictures but {len(plain)} labels")
     if not any(all(isinstance(label, kind) for label in plain) for kind in (str, int)):

@@ -39,7 +39,8 @@ class Bags:
         columns = torch.arange(len(self._candidates)) if among is None else among.nonzero()[:, 0]
         for some_bags, some_pictures in zip(bags.split(256), pictures.split(256), strict=True):
             block = torch.zeros(len(some_bags), len(self._candidates))
-            block[:, columns] = self._distance(some_pictures, self._candidates[columns])
+            if len(columns):
+                block[:, columns] = self._distance(some_pictures, self._candidates[columns])
             targets = some_bags[:, None].expand_as(block)
             self._running.scatter_reduce_(0, targets, block, "sum" if self._mean else "amin")
         self._sizes[:, 0] += bags.bincount(minlength=len(self._sizes))

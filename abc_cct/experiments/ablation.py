@@ -61,6 +61,13 @@ def _bags_as_labels(setting: _Setting) -> Predictor:
     return Predictor(setting.views.data.classes, Evidence(projection, discriminant), None, 0.05, None)
 
 
+def _patches_everywhere(setting: _Setting) -> Predictor:
+    """Train with every photo called cluttered. Plain photos are still predicted from the whole picture."""
+    data = setting.views.data
+    data = replace(data, pool=replace(data.pool, clutter=torch.ones(len(data.pool))))
+    return setting.fit(data=data, patches=patch_view(data, setting.embedder, torch.arange(len(data.pool))))
+
+
 def _no_relevance_test(setting: _Setting) -> Predictor:
     data = embed_training_set(setting.job.catalog, setting.job.pool.pictures, setting.embedder)
     patches = patch_view(data, setting.embedder, data.pool.clutter.nonzero()[:, 0])
@@ -75,10 +82,10 @@ _VARIANTS: dict[str, Callable[[_Setting], Predictor]] = {
     "Features: no whitening": lambda s: s.fit(
         whole=whole_view(s.views.data, s.embedder.widths, whiten=False)
     ),
-    "Order: all at once": lambda s: s.fit(FastConfig(fewest_stages=1, most_stages=1, settling_steps=22)),
+    "Order: all at once": lambda s: s.fit(FastConfig(fewest_stages=1, most_stages=1, steps=23)),
     "Order: random": lambda s: s.fit(FastConfig(ranker=FixedOrder(random_order(len(s.views.data.pool))))),
     "Order: Algorithm 1, once": lambda s: s.fit(FastConfig(ranker=FixedOrder(s.bags()[0]))),
-    "Learner: none, the pool only whitens": lambda s: s.fit(FastConfig(most_stages=1, settling_steps=-1)),
+    "Learner: none, the pool only whitens": lambda s: s.fit(FastConfig(steps=0)),
     "Learner: Algorithm 1's bags as labels": _bags_as_labels,
     "Learner: means without a metric": lambda s: s.learner(shrinkage=1.0),
     "Shares: not balanced": lambda s: s.learner(balance=0.0),
@@ -86,10 +93,11 @@ _VARIANTS: dict[str, Callable[[_Setting], Predictor]] = {
     "Strangers: everything is labeled": lambda s: s.learner(strangers=False),
     "Strangers: threshold without neighbors": lambda s: s.learner(neighbors=0),
     "Patches: off": lambda s: s.fit(patches=None),
-    "Patches: alone": lambda s: s.learner(patch_weight=1.0),
-    "Patches: not taught by the pool": lambda s: replace(
-        s.fit(), patches=s.fit(FastConfig(most_stages=1, settling_steps=-1)).patches
-    ),
+    "Patches: at full weight": lambda s: s.learner(patch_weight=1.0),
+    "Patches: not taught by the pool": lambda s: replace(s.fit(), patches=s.fit(FastConfig(steps=0)).patches),
+    "Patches: no baseline": lambda s: s.learner(baseline=False),
+    "Patches: the usual stranger threshold": lambda s: s.learner(shop_threshold=1.0),
+    "Fusion: plain photos train on patches too": _patches_everywhere,
     "Relevance: any pool is used": _no_relevance_test,
 }
 _EVERYWHERE = ("The whole", "Features", "Order", "Learner", "Shares", "Strangers")
@@ -102,8 +110,8 @@ _PLAN: dict[str, dict[str, tuple[str, ...]]] = {
         "coil-100": _EVERYWHERE,
         "coil-100/absent": ("The whole", "Shares", "Strangers"),
         "coil-100/strangers": ("The whole", "Shares", "Strangers"),
-        "studio": _EVERYWHERE,
-        "grocery-store": ("The whole", "Shares: not", "Patches"),
+        "studio": (*_EVERYWHERE, "Fusion"),
+        "grocery-store": ("The whole", "Patches"),
         "eth80/unrelated": ("The whole", "Relevance"),
     },
 }

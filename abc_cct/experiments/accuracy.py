@@ -32,8 +32,8 @@ _CASES = {
 def _share_error(record: Record, job: Job) -> float:
     """The total variation between the estimated shares of the pool and the true ones."""
     truth = Counter(label if label in job.catalog.labels else None for label in job.pool.labels)
-    estimate = record.shares()
-    return sum(abs(estimate.get(key, 0) - truth[key] / truth.total()) for key in {*truth, *estimate}) / 2
+    estimate = record.shares(job.catalog.labels)
+    return sum(abs(estimate[key] - truth[key] / truth.total()) for key in estimate) / 2
 
 
 def _measure(case: str, embedder: Embedder) -> Figures:
@@ -43,7 +43,7 @@ def _measure(case: str, embedder: Embedder) -> Figures:
     )
     figures = score_predictor(predictor, job.test, embedder) | {"pool_used": len(record.photos)}
     if record.photos:
-        figures |= {"unassigned": record.shares().get(None, 0.0), "share_error": _share_error(record, job)}
+        figures |= {"unassigned": record.shares([])[None], "share_error": _share_error(record, job)}
     return figures
 
 

@@ -25,7 +25,8 @@ class Discriminant:
     """Templates in a learned metric.
 
     `metric` is W, and `means` is `(templates, parts, dims)` in its space. For each template, `owners` has
-    its class, `support` the weight of its samples, and `baseline` its usual score on other products.
+    its class, `baseline` its usual score on other products, and `support` the weight of its samples, which
+    lets a saved mean take in new ones without the old.
     """
 
     metric: Tensor

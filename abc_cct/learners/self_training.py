@@ -25,9 +25,11 @@ class SelfTrainingConfig:
 
     shrinkage: float = 0.1
     catalog_weight: float = 4.0
-    temperature: float = 0.07
+    belief_temperature: float = 0.07
     balance: float = 0.8
     patch_weight: float = 0.75
+    baseline: bool = True
+    shop_threshold: float = 0.6
     strangers: bool = True
     neighbors: int = 4
 
@@ -63,7 +65,9 @@ class _ViewModel:
 
     def use(self, discriminant: Discriminant) -> None:
         self._template_scores = discriminant.template_scores(self.view.tokens)
-        self.discriminant = discriminant.with_baseline(self._template_scores)
+        self.discriminant = discriminant
+        if self._config.baseline:
+            self.discriminant = discriminant.with_baseline(self._template_scores)
 
     def scores(self) -> Tensor:
         return self.discriminant.class_scores(self._template_scores)
@@ -115,8 +119,8 @@ class SelfTrainer:
             rows = patches[0].view.rows
             weights = self._config.patch_weight * self._clutter[rows]
             evidence[rows] = fuse(evidence[rows], patches[0].scores(), weights)
-        self._beliefs = balance(evidence / self._config.temperature, self._config.balance)
-        self.threshold = stranger_threshold(evidence, in_shop=bool(patches))
+        self._beliefs = balance(evidence / self._config.belief_temperature, self._config.balance)
+        self.threshold = stranger_threshold(evidence, self._config.shop_threshold if patches else 1.0)
         if self._config.strangers and self.threshold is not None:
             guesses = self._beliefs.argmax(dim=1)
             neighbor_labels = torch.cat([self.labels, whole.view.templates])[self._neighbors]

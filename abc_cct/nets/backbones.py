@@ -7,6 +7,7 @@ __all__ = ['Stage', 'Backbone', 'load_backbone']
 
 # %% ../../nbs/nets/backbones.ipynb #25c00d23
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
@@ -86,6 +87,8 @@ class _TimmBackbone:
 
 def load_backbone(weights: Weights, size: int | None = None) -> Backbone:
     """The network that `weights` belong to. `size` defaults to 224 for our ViT, and to a timm model's own."""
-    if size is not None and (not isinstance(size, int) or not 16 <= size <= 2048):
+    if size is not None and (not isinstance(size, Integral) or not 16 <= size <= 2048):
         raise InputError(f"size must be a whole number of pixels from 16 to 2048, not {size!r}")
-    return (_TimmBackbone if "architecture" in weights.settings() else _ViTBackbone)(weights, size)
+    return (_TimmBackbone if "architecture" in weights.settings() else _ViTBackbone)(
+        weights, size and int(size)
+    )

@@ -21,13 +21,13 @@ from ..scoring.calibration import confidence_temperature
 # %% ../../nbs/recognizer/fast.ipynb #300e1c66
 @dataclass(frozen=True)
 class FastConfig:
-    """The recipe's parts, for experiments. `settling_steps` follow the last feed."""
+    """The recipe's parts, for experiments. `steps` defaults to one a stage, and three more to settle."""
 
     learner: SelfTrainingConfig = field(default_factory=SelfTrainingConfig)
     ranker: Ranker = field(default_factory=ByBelief)
     fewest_stages: int = 12
     most_stages: int = 36
-    settling_steps: int = 3
+    steps: int | None = None
 
 
 def _record(data: TrainingSet, curriculum: Curriculum, learner: SelfTrainer) -> Record:
@@ -52,11 +52,13 @@ def fit_fast(views: Views, config: FastConfig | None = None) -> tuple[Predictor,
         max(count_stages(len(data.pool), len(data.classes)), config.fewest_stages), config.most_stages
     )
     curriculum = Curriculum(config.ranker, EvenInterval(1), len(data.pool), stages)
-    curriculum.train(learner, steps=stages + config.settling_steps if len(data.pool) else 0)
+    if len(data.pool):
+        curriculum.train(learner, stages + 3 if config.steps is None else config.steps)
 
     whole = Evidence(views.whole[0], learner.discriminants[0])
     patches = Evidence(views.patches[0], learner.discriminants[1]) if views.patches else None
-    temperature = confidence_temperature(has_pool=len(data.pool) > 0, has_patches=patches is not None)
+    temperature = confidence_temperature(whitened=views.whitened, has_patches=patches is not None)
+    threshold = learner.threshold if views.whitened else None
     patch_weight = config.learner.patch_weight if len(data.pool) else 1.0
-    predictor = Predictor(data.classes, whole, patches, temperature, learner.threshold, patch_weight)
+    predictor = Predictor(data.classes, whole, patches, temperature, threshold, patch_weight)
     return predictor, _record(data, curriculum, learner)

@@ -37,7 +37,11 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Prediction:
-    """The result for one photo. `label` is always the best guess, and `alternatives` are the next two."""
+    """The result for one photo.
+
+    `label` is always the best guess, and `alternatives` are the next two. `score` is what `known` compares
+    with the threshold, for those who want a stricter or a laxer one.
+    """
 
     name: str
     label: Label
@@ -69,6 +73,7 @@ class Predictor:
             (scores[0].double() / self.temperature).softmax(dim=0).numpy(),
             float(scores.max()),
         )
+        score *= float(self.whole.projection.explained(photo.summary))
         top = [
             (self.classes[n], float(probabilities[n])) for n in np.argsort(-probabilities, kind="stable")[:3]
         ]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from ..data.collections import Source, read_labeled, read_unlabeled
+from ..data.collections import Label, Source, read_labeled, read_unlabeled
 from ..data.images import UnreadablePictureError
 from ..nets.embedding import Embedder
 from .fast import fit_fast
@@ -140,6 +140,11 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def record_(self) -> Record | None:
         """What happened to the pool in training; `None` if the saved record was deleted."""
         return self._fitted().record
+
+    @property
+    def shares_(self) -> dict[Label | None, float] | None:
+        """From the record, each product's estimated share of the pool, and that of strangers under `None`."""
+        return self.record_.shares(self._fitted().predictor.classes) if self.record_ else None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")

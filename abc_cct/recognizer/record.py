@@ -6,6 +6,7 @@
 __all__ = ['FedPhoto', 'Record', 'portable_names']
 
 # %% ../../nbs/recognizer/record.ipynb #abe94719
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,10 +35,10 @@ class Record:
     history: list[Progress]
     skipped: list[str]
 
-    def shares(self) -> dict[Label | None, float]:
-        """The estimated share of the pool of each product that it shows, and of strangers under `None`."""
+    def shares(self, classes: Sequence[Label]) -> dict[Label | None, float]:
+        """Each product's estimated share of the pool, and that of strangers under `None`."""
         counts = Counter(photo.label for photo in self.photos)
-        return {label: count / len(self.photos) for label, count in counts.most_common()}
+        return {label: counts[label] / max(1, len(self.photos)) for label in [*classes, None]}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Record":
@@ -48,7 +49,7 @@ class Record:
 
 def portable_names(names: Sequence[str]) -> list[str]:
     """The `names` without the folders that they all share."""
-    parts = [Path(name).parts[Path(name).is_absolute() :] for name in names]
+    parts = [Path(os.path.normpath(Path(name).absolute())).parts[1:] for name in names]
     levels = zip(*(each[:-1] for each in parts), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     return ["/".join(each[shared:]) for each in parts]

@@ -29,6 +29,7 @@ class Views:
     data: TrainingSet
     whole: tuple[Projection, View]
     patches: tuple[Projection, View] | None
+    whitened: bool
 
 
 def whole_view(data: TrainingSet, widths: list[int], whiten: bool) -> tuple[Projection, View]:
@@ -73,6 +74,8 @@ def choose_views(data: TrainingSet, embedder: Embedder) -> Views:
         warn("the pool does not seem to show the catalog's products, so it was not used")
         data = replace(data, pool=data.pool.take([]))
     cluttered = data.pool.clutter.nonzero()[:, 0]
-    use_patches = different and len(cluttered) > 0 if len(data.pool) else data.catalog.clutter.median() == 0
-    whole = whole_view(data, embedder.widths, whiten=len(data.pool) >= 3 * len(data.classes))
-    return Views(data, whole, patch_view(data, embedder, cluttered) if use_patches else None)
+    in_shop = different and len(cluttered) > 0
+    may_meet_shop = len(data.pool) == 0 and float(data.catalog.clutter.median()) == 0
+    patches = patch_view(data, embedder, cluttered) if in_shop or may_meet_shop else None
+    whiten = len(data.pool) >= 3 * len(data.classes)
+    return Views(data, whole_view(data, embedder.widths, whiten), patches, whiten)

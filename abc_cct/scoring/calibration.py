@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 # %% ../../nbs/scoring/calibration.ipynb #9b1af49f
-def confidence_temperature(has_pool: bool, has_patches: bool) -> float:
+def confidence_temperature(whitened: bool, has_patches: bool) -> float:
     """The softmax temperature for prediction."""
-    return 0.05 if has_pool and not has_patches else 0.035
+    return 0.05 if whitened and not has_patches else 0.035
 
 
 def reliability(confidences: Sequence[float], correct: Sequence[bool]) -> list[tuple[float, float, int]]:

@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+_WIDE_GAP = 0.35
+_PATCH_GAIN = 3.5
+
 # %% ../../nbs/scoring/fusion.ipynb #20bbdce7
 def domain_gap(catalog: Tensor, pool: Tensor) -> float:
     """Squared distance between the means of two sets of summaries: about 0 if they are of one kind."""
@@ -23,9 +26,9 @@ def domain_gap(catalog: Tensor, pool: Tensor) -> float:
 
 def looks_different(catalog: Tensor, pool: Tensor) -> bool:
     """Whether the pool's pictures are of another kind than the catalog's."""
-    return domain_gap(catalog, pool) > 0.35
+    return domain_gap(catalog, pool) > _WIDE_GAP
 
 
 def fuse(whole: Tensor, patches: Tensor, weights: Tensor) -> Tensor:
     """One score from two, each `(photos, classes)`, given each photo's weight w on its patches."""
-    return whole.lerp(3.5 * (patches - patches.mean(dim=1, keepdim=True)), weights[:, None])
+    return whole.lerp(_PATCH_GAIN * (patches - patches.mean(dim=1, keepdim=True)), weights[:, None])

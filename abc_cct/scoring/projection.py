@@ -28,11 +28,19 @@ class Projection:
     center: Tensor
     basis: Tensor
 
+    def _centered(self, features: Tensor) -> Tensor:
+        return _by_stage((features - self.mean) / self.scale, self.widths.tolist()) - self.center
+
     def __call__(self, features: Tensor) -> Tensor:
-        stages = (
-            _by_stage((chunk - self.mean) / self.scale, self.widths.tolist()) for chunk in features.split(256)
+        return torch.cat(
+            [normalize(self._centered(chunk) @ self.basis, dim=-1) for chunk in features.split(256)]
         )
-        return torch.cat([normalize((chunk - self.center) @ self.basis, dim=-1) for chunk in stages])
+
+    def explained(self, features: Tensor) -> Tensor:
+        """The share of each feature's squared length that the components hold: low if it is unfamiliar."""
+        return (
+            (normalize(self._centered(features), dim=-1) @ normalize(self.basis, dim=0)).square().sum(dim=-1)
+        )
 
 # %% ../../nbs/scoring/projection.ipynb #0890d775
 def _fit(samples: Tensor, widths: Sequence[int], dims: int, ridge: float | None) -> Projection:

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from ..distances.patches import best_matches
 
+_LEAST_STANDOUT = 0.1
+
 # %% ../../nbs/scoring/relevance.ipynb #f7979543
 def standout(tokens: Tensor, parts: Tensor) -> float:
     """From a sample of photos `(photos, tokens, dims)` and the catalog's `(templates, parts, dims)`."""
@@ -20,4 +22,4 @@ def standout(tokens: Tensor, parts: Tensor) -> float:
 
 def shows_catalog(tokens: Tensor, parts: Tensor) -> bool:
     """Whether the photos seem to show the catalog's products. With too few of either, assume so."""
-    return len(tokens) < 20 or len(parts) < 4 or standout(tokens, parts) > 0.1
+    return len(tokens) < 20 or len(parts) < 4 or standout(tokens, parts) > _LEAST_STANDOUT

@@ -8,13 +8,15 @@ __all__ = ['stranger_threshold', 'vouched']
 # %% ../../nbs/scoring/strangers.ipynb #c076b0f0
 from torch import Tensor
 
+_TOWARD_BEST = 0.35
+
 # %% ../../nbs/scoring/strangers.ipynb #19cb9e3c
-def stranger_threshold(scores: Tensor, in_shop: bool = False) -> float | None:
+def stranger_threshold(scores: Tensor, scale: float = 1.0) -> float | None:
     """The score under which a match may well be chance, from the pool's `(photos, classes)` scores."""
     if len(scores) == 0 or scores.shape[1] == 1:
         return None  # There is no runner-up to learn from.
     best, runner_up = scores.topk(2).values.median(dim=0).values.clamp(min=0).tolist()
-    return float(runner_up + 0.35 * (best - runner_up)) * (0.6 if in_shop else 1)
+    return float(runner_up + _TOWARD_BEST * (best - runner_up)) * scale
 
 
 def vouched(scores: Tensor, guesses: Tensor, threshold: float, neighbor_labels: Tensor) -> Tensor:
