@@ -8,6 +8,7 @@ __all__ = ['Projection', 'whiten_summaries', 'center_summaries', 'whiten_patches
 # %% ../../nbs/scoring/projection.ipynb #87418acf
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -36,11 +37,13 @@ class Projection:
             [normalize(self._centered(chunk) @ self.basis, dim=-1) for chunk in features.split(256)]
         )
 
+    @cached_property
+    def _components(self) -> Tensor:
+        return normalize(self.basis, dim=0)
+
     def explained(self, features: Tensor) -> Tensor:
         """The share of each feature's squared length that the components hold: low if it is unfamiliar."""
-        return (
-            (normalize(self._centered(features), dim=-1) @ normalize(self.basis, dim=0)).square().sum(dim=-1)
-        )
+        return (normalize(self._centered(features), dim=-1) @ self._components).square().sum(dim=-1)
 
 # %% ../../nbs/scoring/projection.ipynb #0890d775
 def _fit(samples: Tensor, widths: Sequence[int], dims: int, ridge: float | None) -> Projection:
