@@ -112,6 +112,8 @@ _PLAN: dict[str, dict[str, tuple[str, ...]]] = {
         "coil-100/strangers": ("The whole", "Shares", "Strangers"),
         "studio": (*_EVERYWHERE, "Fusion"),
         "grocery-store": ("The whole", "Patches"),
+        "grocery-store/skewed": ("The whole", "Patches: no baseline", "Patches: the usual"),
+        "grocery-store/skewed, rest held out": ("The whole", "Patches: no baseline", "Patches: the usual"),
         "eth80/unrelated": ("The whole", "Relevance"),
     },
 }

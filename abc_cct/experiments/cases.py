@@ -59,6 +59,13 @@ def _skewed(job: Job) -> Job:
     return replace(job, pool=_subset(job.pool, kept))
 
 
+def _rest_held_out(job: Job) -> Job:
+    skewed = _skewed(job)
+    kept = set(skewed.pool.pictures)
+    rest = _subset(job.pool, (row for row, picture in enumerate(job.pool.pictures) if picture not in kept))
+    return replace(skewed, test=Labeled(job.test.pictures + rest.pictures, job.test.labels + rest.labels))
+
+
 def _unrelated(job: Job) -> Job:
     pictures = read_unlabeled(data_folder() / "cifar-10" / "train")
     chosen = [pictures[row] for row in np.random.default_rng(0).permutation(len(pictures))[:1500]]
@@ -73,6 +80,7 @@ _VARIATIONS: dict[str, Callable[[Job], Job]] = {
     "above": lambda job: _relabeled(job, (45, 55)),
     "mixed angles": lambda job: _relabeled(job, None),
     "skewed": _skewed,
+    "skewed, rest held out": _rest_held_out,
     "absent": lambda job: replace(job, pool=_without(job.pool, job.catalog.labels[::4])),
     "strangers": lambda job: replace(job, catalog=_without(job.catalog, job.catalog.labels[4::5])),
     "unrelated": _unrelated,

@@ -69,7 +69,8 @@ def _catalog_size(few: int, many: int) -> Figures:
     assert large.patches is not None
     learned, projection = large.patches.discriminant, large.patches.projection
     tokens = learned.transform(torch.stack([projection(patches) for patches in embedder.patches(photos)]))
-    quick, full = (partial(match_gallery, tokens, learned.means, shortlist) for shortlist in (32, many))
+    quick = partial(match_gallery, tokens, learned.means)
+    full = partial(quick, shortlist=many)
     return {
         "few_seconds": base,
         "many_seconds": grown,
@@ -82,5 +83,5 @@ def _catalog_size(few: int, many: int) -> Figures:
 def rows(scale: str) -> Rows:
     """The two benchmarks."""
     if scale == "smoke":
-        return {"fit": partial(_fit_twice, None), "catalog size": partial(_catalog_size, 4, 40)}
+        return {"fit": partial(_fit_twice, None), "catalog size": partial(_catalog_size, 4, 70)}
     return {"fit": partial(_fit_twice, "eth80"), "catalog size": partial(_catalog_size, 31, 1000)}
