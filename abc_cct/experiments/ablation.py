@@ -96,7 +96,6 @@ _VARIANTS: dict[str, Callable[[_Setting], Predictor]] = {
     "Patches: at full weight": lambda s: s.learner(patch_weight=1.0),
     "Patches: not taught by the pool": lambda s: replace(s.fit(), patches=s.fit(FastConfig(steps=0)).patches),
     "Patches: no baseline": lambda s: s.learner(baseline=False),
-    "Patches: the usual stranger threshold": lambda s: s.learner(shop_threshold=1.0),
     "Fusion: plain photos train on patches too": _patches_everywhere,
     "Relevance: any pool is used": _no_relevance_test,
 }
@@ -112,8 +111,7 @@ _PLAN: dict[str, dict[str, tuple[str, ...]]] = {
         "coil-100/strangers": ("The whole", "Shares", "Strangers"),
         "studio": (*_EVERYWHERE, "Fusion"),
         "grocery-store": ("The whole", "Patches"),
-        "grocery-store/skewed": ("The whole", "Patches: no baseline", "Patches: the usual"),
-        "grocery-store/skewed, rest held out": ("The whole", "Patches: no baseline", "Patches: the usual"),
+        "grocery-store/skewed, rest held out": ("The whole", "Patches: no baseline"),
         "eth80/unrelated": ("The whole", "Relevance"),
     },
 }

@@ -29,7 +29,6 @@ class SelfTrainingConfig:
     balance: float = 0.8
     patch_weight: float = 0.75
     baseline: bool = True
-    shop_threshold: float = 0.6
     strangers: bool = True
     neighbors: int = 4
 
@@ -120,7 +119,7 @@ class SelfTrainer:
             weights = self._config.patch_weight * self._clutter[rows]
             evidence[rows] = fuse(evidence[rows], patches[0].scores(), weights)
         self._beliefs = balance(evidence / self._config.belief_temperature, self._config.balance)
-        self.threshold = stranger_threshold(evidence, self._config.shop_threshold if patches else 1.0)
+        self.threshold = stranger_threshold(evidence)
         if self._config.strangers and self.threshold is not None:
             guesses = self._beliefs.argmax(dim=1)
             neighbor_labels = torch.cat([self.labels, whole.view.templates])[self._neighbors]

@@ -18,6 +18,8 @@ from .training_set import TrainingSet
 from .views import Views
 from ..scoring.calibration import confidence_temperature
 
+_OTHER_SHOP = 0.6
+
 # %% ../../nbs/recognizer/fast.ipynb #300e1c66
 @dataclass(frozen=True)
 class FastConfig:
@@ -59,6 +61,8 @@ def fit_fast(views: Views, config: FastConfig | None = None) -> tuple[Predictor,
     patches = Evidence(views.patches[0], learner.discriminants[1]) if views.patches else None
     temperature = confidence_temperature(whitened=views.whitened, has_patches=patches is not None)
     threshold = learner.threshold if views.whitened else None
+    if patches and threshold:
+        threshold *= _OTHER_SHOP
     patch_weight = config.learner.patch_weight if len(data.pool) else 1.0
     predictor = Predictor(data.classes, whole, patches, temperature, threshold, patch_weight)
     return predictor, _record(data, curriculum, learner)

@@ -11,12 +11,12 @@ from torch import Tensor
 _TOWARD_BEST = 0.35
 
 # %% ../../nbs/scoring/strangers.ipynb #19cb9e3c
-def stranger_threshold(scores: Tensor, scale: float = 1.0) -> float | None:
+def stranger_threshold(scores: Tensor) -> float | None:
     """The score under which a match may well be chance, from the pool's `(photos, classes)` scores."""
     if len(scores) == 0 or scores.shape[1] == 1:
         return None  # There is no runner-up to learn from.
     best, runner_up = scores.topk(2).values.median(dim=0).values.clamp(min=0).tolist()
-    return float(runner_up + _TOWARD_BEST * (best - runner_up)) * scale
+    return float(runner_up + _TOWARD_BEST * (best - runner_up))
 
 
 def vouched(scores: Tensor, guesses: Tensor, threshold: float, neighbor_labels: Tensor) -> Tensor:
