@@ -40,12 +40,19 @@ def test_the_export_check_catches_each_fault(tmp_path):
     assert "orphan.py has no notebook" in orphan and "cli.py differs" in stale and "index.ipynb" in shell
 
 
+def prose(page):
+    text = page.read_text(encoding="utf-8")
+    if page.suffix == ".md":
+        return text
+    return "".join("".join(c["source"]) for c in json.loads(text)["cells"] if c["cell_type"] == "markdown")
+
+
 @pytest.mark.parametrize("pattern", ["*.md", "data_cards/*.md", "nbs/*.ipynb", "nbs/*/*.ipynb"])
 def test_links_lead_somewhere(pattern):
     links = [
         os.path.normpath(page.parent / target)
         for page in ROOT.glob(pattern)
-        for target in re.findall(r"\]\(([\w./-]+)\)", page.read_text(encoding="utf-8"))
+        for target in re.findall(r"\]\(([\w./-]+)\)", prose(page))
     ]
     assert links and [link for link in links if not Path(link).exists()] == []
 
