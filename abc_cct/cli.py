@@ -13,13 +13,14 @@ import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from .runtime.defaults import DEFAULT_BACKBONE
+from .runtime.defaults import DEFAULT_BACKBONE, EXPERIMENTS
 from .runtime.errors import InputError, warn
 from .runtime.files import check_writable, write_atomically
 
@@ -37,7 +38,9 @@ _LABELED = "A folder of class folders, a flat folder with a file per class, a ma
 _Catalog = Annotated[Path, Argument(help=_LABELED)]
 _Model = Annotated[Path, Argument(help="A folder that `fit` wrote.")]
 _Table = Annotated[Path | None, Option("--output", "-o", help="The CSV to write. [default: standard output]")]
-_Backbone = Annotated[str, Option(help="A hub repository, a timm model name or a local folder.")]
+_BACKBONE = "A hub repository, a timm model name or a local folder."
+_TRAINED = "finetune and paper:"
+_Backbone = Annotated[str, Option(help=_BACKBONE)]
 _MovedBackbone = Annotated[str | None, Option(help="Where the model's backbone is, if it has moved.")]
 _Size = Annotated[int | None, Option(help="The side of the network's input. [default: 224 for a ViT]")]
 _Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
@@ -88,19 +91,41 @@ def _fit(
     catalog: _Catalog,
     output: Annotated[Path, Option("--output", "-o", help="The model folder to write.")],
     pool: Annotated[Path | None, Argument(help="Unlabeled photos: a folder, manifest, zip or file.")] = None,
-    recipe: Annotated[Literal["fast"], Option(help="How to train.")] = "fast",
-    backbone: _Backbone = DEFAULT_BACKBONE,
-    size: _Size = None,
+    recipe: Annotated[Literal["fast", "finetune", "paper"], Option(help="How to train.")] = "fast",
+    backbone: Annotated[str | None, Option(help=f"{_BACKBONE} [default: the recipe's]")] = None,
+    size: Annotated[
+        int | None, Option(help="The side of the network's input. [default: the recipe's]")
+    ] = None,
     device: _Device = "auto",
     precision: _Precision = "auto",
+    steps: Annotated[int | None, Option(help=f"{_TRAINED} the length of training.", min=1)] = None,
+    learning_rate: Annotated[float | None, Option(help=f"{_TRAINED} the rate at the start.")] = None,
+    batch_size: Annotated[int | None, Option(help=f"{_TRAINED} labeled pictures a step.", min=1)] = None,
+    seed: Annotated[int | None, Option(help=f"{_TRAINED} seeds all choices.", min=0, max=2**32)] = None,
+    resume: Annotated[bool, Option("--resume", help=f"{_TRAINED} go on with an interrupted run.")] = False,
+    checkpoint_every: Annotated[float, Option(help=f"{_TRAINED} seconds between saves.", min=0)] = 60,
+    distance: Annotated[
+        Literal["angle", "local", "global", "random"] | None,
+        Option(help="paper: how to rank. [default: global]"),
+    ] = None,
+    pretrained: Annotated[bool, Option(help="paper: start from published weights.")] = True,
 ) -> None:
     """Train a recognizer."""
     from abc_cct.recognizer.recognizer import Recognizer
-    from abc_cct.recognizer.storage import check_destination
+    from abc_cct.recognizer.storage import CHECKPOINT_NAME, check_destination
+    from abc_cct.runtime.processes import is_first_process
 
     check_destination(output)
     model = Recognizer(recipe=recipe, backbone=backbone, size=size, device=device, precision=precision)
-    model.fit(catalog, pool=pool).save(output)
+    model.set_params(steps=steps, learning_rate=learning_rate, batch_size=batch_size, seed=seed)
+    model.set_params(distance=distance, pretrained=pretrained)
+    checkpoint = output / CHECKPOINT_NAME
+    model.fit(catalog, pool=pool, checkpoint=checkpoint, resume=resume, checkpoint_every=checkpoint_every)
+    if not is_first_process():
+        return
+    model.save(output)
+    if recipe != "fast":
+        checkpoint.unlink(missing_ok=True)
     labels = [photo.label for photo in model.record_.photos] if model.record_ else []
     learned = f"{len(labels) - labels.count(None)} pool photos learned, {labels.count(None)} left unassigned"
     print(f"Saved {output}: {len(model.classes_)} products, {learned}.")
@@ -206,21 +231,38 @@ def _demo(
 
 @_app.command("reproduce")
 def _reproduce(
-    experiment: Annotated[Literal["accuracy", "ablation", "peers", "speed"], Argument()],
+    experiment: Annotated[str, Argument(help=f"One of {', '.join(EXPERIMENTS)}.")],
     scale: Annotated[
-        Literal["smoke", "cpu"], Option(help="Drawn products, or those in ABC_CCT_DATA.")
+        Literal["smoke", "cpu", "paper"], Option(help="All but smoke read ABC_CCT_DATA.")
     ] = "smoke",
+    only: Annotated[str, Option(help="Run only the rows whose names match this pattern.")] = "*",
     output: Annotated[Path, Option("--output", "-o", help="The folder for results.")] = Path("results"),
 ) -> None:
     """Run an experiment. Rows that the results folder already holds are not run again."""
-    from importlib import import_module
+    from abc_cct.experiments.harness import read_results, run_experiment
+    from abc_cct.experiments.named import find_experiment
 
-    from abc_cct.experiments.harness import run_experiment
-
-    rows = import_module(f"abc_cct.experiments.{experiment}").rows(scale)
-    for name, figures in run_experiment(experiment, scale, rows, output):
+    chosen = find_experiment(experiment, scale)
+    rows, path = chosen.rows(scale), output / f"{chosen.file}-{scale}.json"
+    if not (wanted := {name: rows[name] for name in rows if fnmatchcase(name, only)}):
+        raise InputError(f"--only {only} matches no row; their names are like {next(iter(rows))}")
+    for name, figures in run_experiment(wanted, path, f"abc-cct reproduce {experiment} --scale {scale}"):
         scalars = {key: value for key, value in figures.items() if not isinstance(value, list)}
         print(f"{name}: {json.dumps(scalars)}", flush=True)
+    if chosen.summary:
+        print(f"\n{chosen.summary(read_results(path), scale)}")
+
+
+@_app.command("download")
+def _download(
+    dataset: Annotated[Literal["coil-100", "eth80", "grocery-store", "miro"], Argument()],
+    url: Annotated[str | None, Option(help="A mirror, or a file: address of the archive.")] = None,
+    sha256: Annotated[str | None, Option(help="Its checksum. [default: the published one, if any]")] = None,
+) -> None:
+    """Fetch a public data set into ABC_CCT_DATA. Its data card gives its terms."""
+    from abc_cct.data.downloads import download_dataset
+
+    print(download_dataset(dataset, url, sha256))
 
 # %% ../nbs/cli.ipynb #170712e7
 def _say(kind: str, message: object) -> None:

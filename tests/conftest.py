@@ -3,9 +3,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from abc_cct.cli import main
 from abc_cct.data.turntable import draw_turntable, write_turntable
+from abc_cct.nets.embedding import Embedder
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,3 +40,29 @@ def cli(capsys):
         return SimpleNamespace(status=status, out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory):
+    """A folder with a small random DINOv2."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("vit")
+    Dinov2Model(Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2)).save_pretrained(
+        folder
+    )
+    return folder
+
+
+@pytest.fixture
+def feature_agreement(tiny_vit):
+    def lowest_cosine_with_float32(device, precision):
+        pictures = draw_turntable(2, views=2).catalog.pictures
+        plain, reduced = (
+            Embedder(str(tiny_vit), 56, *where).summarize(pictures)[0].summaries.double()
+            for where in [("cpu", "float32"), (device, precision)]
+        )
+        return round(torch.cosine_similarity(plain, reduced).min().item(), 12)
+
+    return lowest_cosine_with_float32

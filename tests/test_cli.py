@@ -116,5 +116,6 @@ def test_the_installed_command_exits_2():
 def test_reproduce_stores_its_rows(cli, tmp_path):
     result = cli("reproduce", "accuracy", "--scale", "smoke", "-o", tmp_path)
     stored = json.loads((tmp_path / "accuracy-smoke.json").read_text())
-    assert result.status == 0 and stored["command"] == "abc-cct reproduce accuracy --scale smoke"
+    assert result.status == 0
+    assert stored["rows"]["shop"]["command"] == "abc-cct reproduce accuracy --scale smoke"
     assert [line.partition(":")[0] for line in result.out.splitlines()] == list(stored["rows"])

@@ -77,24 +77,5 @@ def test_fit_leaves_the_random_state_alone(job):
     assert torch.equal(torch.get_rng_state(), before)
 
 
-gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-
-@pytest.mark.parametrize(
-    ("device", "precision"), [("cpu", "bfloat16"), pytest.param("cuda", "auto", marks=gpu)]
-)
-def test_reduced_precision_gives_nearly_the_same_features(device, precision, tmp_path):
-    from transformers import Dinov2Config, Dinov2Model
-
-    from abc_cct.nets.embedding import Embedder
-
-    Dinov2Model(Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2)).save_pretrained(
-        tmp_path
-    )
-    pictures = draw_turntable(2, views=2).catalog.pictures
-    plain, reduced = (
-        Embedder(str(tmp_path), 56, *where).summarize(pictures)[0].summaries
-        for where in [("cpu", "float32"), (device, precision)]
-    )
-    assert torch.cosine_similarity(plain.float(), reduced.float()).min() > 0.999
-    assert not torch.equal(plain, reduced)
+def test_bfloat16_gives_nearly_the_same_features(feature_agreement):
+    assert 0.999 < feature_agreement("cpu", "bfloat16") < 1

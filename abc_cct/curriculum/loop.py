@@ -7,7 +7,9 @@ __all__ = ['count_stages', 'Curriculum']
 
 # %% ../../nbs/curriculum/loop.ipynb #8de063fe
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,27 +26,48 @@ def count_stages(pool_size: int, classes: int) -> int:
     return max(1, math.ceil(pool_size / classes))
 
 
+def _nothing() -> Tensor:
+    return torch.empty(0, dtype=torch.long)
+
+
 @dataclass
 class Curriculum:
-    """A run of Equation 1. `fed` and `history` are its whole state."""
+    """A run of Equation 1. `fed`, `waiting` (ranked, but not yet fed) and `history` are its whole state."""
 
     ranker: Ranker
     scheduler: Scheduler
     pool_size: int
     stages: int
-    fed: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
+    warmup: int = field(default=0, kw_only=True)
+    fed: Tensor = field(default_factory=_nothing)
+    waiting: Tensor = field(default_factory=_nothing, kw_only=True)
     history: list[Progress] = field(default_factory=list)
 
-    def train(self, learner: Learner, steps: int) -> None:
+    def _feed(self, stage: int, learner: Learner) -> None:
+        count = math.ceil(stage * self.pool_size / self.stages) - len(self.fed)
+        if len(self.waiting) < count:
+            self.waiting = self.ranker.next(count, self.fed, learner)
+        self.fed, self.waiting = torch.cat([self.fed, self.waiting[:count]]), self.waiting[count:]
+
+    def train(self, learner: Learner, steps: int, after_step: Callable[[], object] = lambda: None) -> None:
         """Train until `steps` steps have been taken in all. A later call goes on from there."""
         if self.stages < 1:
             raise InputError(f"stages must be at least 1, not {self.stages}")
         stage = self.history[-1].stage if self.history else 0
         current = [record for record in self.history if record.stage == stage]
         for step in progress(range(len(self.history), steps), "Training"):
-            if stage == 0 or (stage < self.stages and self.scheduler.is_due(current)):
+            if stage < self.stages and (self.scheduler.is_due(current) if stage else step >= self.warmup):
                 stage, current = stage + 1, []
-                count = math.ceil(stage * self.pool_size / self.stages) - len(self.fed)
-                self.fed = torch.cat([self.fed, self.ranker.next(count, self.fed, learner)])
+                self._feed(stage, learner)
             current.append(Progress(step, stage, len(self.fed), learner.step(self.fed)))
             self.history.append(current[-1])
+            after_step()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position in the pool, and all that a scheduler reads."""
+        return {"fed": self.fed, "waiting": self.waiting, "history": [astuple(each) for each in self.history]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from a `state_dict`."""
+        self.fed, self.waiting = state["fed"], state["waiting"]
+        self.history = [Progress(*fields) for fields in state["history"]]

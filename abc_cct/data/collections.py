@@ -11,7 +11,7 @@ import os
 import posixpath
 import unicodedata
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
@@ -149,6 +149,18 @@ class Labeled:
 
     pictures: list[Picture]
     labels: list[Label]
+
+    def __add__(self, other: "Labeled") -> "Labeled":
+        return Labeled(self.pictures + other.pictures, self.labels + other.labels)
+
+    def take(self, indices: Iterable[int]) -> "Labeled":
+        """The pictures at `indices`."""
+        rows = list(indices)
+        return Labeled([self.pictures[row] for row in rows], [self.labels[row] for row in rows])
+
+    def only(self, labels: Container[Label]) -> "Labeled":
+        """The pictures that have one of these `labels`."""
+        return self.take(row for row, label in enumerate(self.labels) if label in labels)
 
 
 def _checked_labels(labels: Iterable[Any], count: int) -> list[Label]:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ..curriculum.ranking import FixedOrder, grow_bags, random_order
-from ..data.turntable import Job
+from ..data.splits import Job
 from ..distances.cosine import CosineDistance
 from .cases import load_case
 from .harness import Figures, Rows, score_predictor

@@ -9,14 +9,13 @@ __all__ = ['rows']
 from collections import Counter
 from functools import partial
 
-from ..data.turntable import Job
+from ..data.splits import Job
 from .cases import load_case
 from .harness import Figures, Rows, score_predictor
 from ..nets.embedding import Embedder
 from ..recognizer.fast import fit_fast
 from ..recognizer.record import Record
-from ..recognizer.training_set import embed_training_set
-from ..recognizer.views import choose_views
+from ..recognizer.views import read_views
 
 _TURNTABLE = ["", "no pool", "anonymous", "side", "mixed angles", "skewed", "absent", "strangers"]
 _CASES = {
@@ -38,9 +37,7 @@ def _share_error(record: Record, job: Job) -> float:
 
 def _measure(case: str, embedder: Embedder) -> Figures:
     job = load_case(case, "test")
-    predictor, record = fit_fast(
-        choose_views(embed_training_set(job.catalog, job.pool.pictures, embedder), embedder)
-    )
+    predictor, record = fit_fast(read_views(job.catalog, job.pool.pictures, embedder))
     figures = score_predictor(predictor, job.test, embedder) | {"pool_used": len(record.photos)}
     if record.photos:
         figures |= {"unassigned": record.shares([])[None], "share_error": _share_error(record, job)}

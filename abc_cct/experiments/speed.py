@@ -18,15 +18,15 @@ from pathlib import Path
 import torch
 
 from ..data.collections import Labeled
+from ..data.datasets import data_folder
 from ..data.images import Picture
 from ..data.turntable import Product, draw_turntable, write_turntable
-from .cases import data_folder
 from .harness import Figures, Rows
+from .step_speed import time_fixmatch
 from ..nets.embedding import Embedder
 from ..recognizer.fast import fit_fast
 from ..recognizer.predictor import Predictor
-from ..recognizer.training_set import embed_training_set
-from ..recognizer.views import choose_views
+from ..recognizer.views import read_views
 from ..scoring.gallery import match_gallery
 
 # %% ../../nbs/experiments/speed.ipynb #7f485c2d
@@ -52,8 +52,7 @@ def _fit_twice(dataset: str | None) -> Figures:
 # %% ../../nbs/experiments/speed.ipynb #4ad2a250
 def _drawn_predictor(products: int, embedder: Embedder) -> Predictor:
     pictures = [Picture.of(Product.draw(number).view(0)) for number in range(products)]
-    data = embed_training_set(Labeled(pictures, [*range(products)]), [], embedder)
-    return fit_fast(choose_views(data, embedder))[0]
+    return fit_fast(read_views(Labeled(pictures, [*range(products)]), [], embedder))[0]
 
 
 def _catalog_size(few: int, many: int) -> Figures:
@@ -81,7 +80,20 @@ def _catalog_size(few: int, many: int) -> Figures:
 
 
 def rows(scale: str) -> Rows:
-    """The two benchmarks."""
+    """The benchmarks. That at `paper` scale needs no data and no download."""
+    if scale == "paper":
+        return {
+            f"FixMatch step, {size} px": partial(time_fixmatch, "resnet50", size, 32, 96, 25)
+            for size in (128, 224)
+        }
     if scale == "smoke":
-        return {"fit": partial(_fit_twice, None), "catalog size": partial(_catalog_size, 4, 70)}
-    return {"fit": partial(_fit_twice, "eth80"), "catalog size": partial(_catalog_size, 31, 1000)}
+        return {
+            "fit": partial(_fit_twice, None),
+            "catalog size": partial(_catalog_size, 4, 70),
+            "FixMatch step": partial(time_fixmatch, "test_resnet", 32, 2, 2, 1),
+        }
+    return {
+        "fit": partial(_fit_twice, "eth80"),
+        "catalog size": partial(_catalog_size, 31, 1000),
+        "FixMatch step": partial(time_fixmatch, "resnet18", 64, 12, 32, 3),
+    }

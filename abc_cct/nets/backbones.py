@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, Protocol
 
+import torch
 from torch import Tensor, nn
 
-from .weights import Weights, load_vit
+from .weights import OwnWeights, Weights, load_vit
 from ..runtime.errors import InputError
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -38,7 +39,7 @@ class Backbone(Protocol):
 
 # %% ../../nbs/nets/backbones.ipynb #781bd3e0
 class _ViTBackbone:
-    def __init__(self, weights: Weights, size: int | None) -> None:
+    def __init__(self, weights: Weights | OwnWeights, size: int | None) -> None:
         self._vit = load_vit(weights)
         self.network: nn.Module = self._vit
         patch = self._vit.config.patch_size
@@ -57,12 +58,21 @@ class _ViTBackbone:
 
 # %% ../../nbs/nets/backbones.ipynb #bb4ae42c
 class _TimmBackbone:
-    def __init__(self, weights: Weights, size: int | None) -> None:
+    def __init__(self, weights: Weights | OwnWeights, size: int | None) -> None:
         import timm
 
         settings = weights.settings()
+        shape = {key: settings[key] for key in ("num_classes", "global_pool") if key in settings}
+        if not timm.is_model(settings["architecture"]) or ":" in settings["architecture"]:
+            raise InputError(
+                f"timm has no architecture {settings['architecture']!r}, which {weights.name} needs"
+            )
         try:
-            self._model: Any = timm.create_model(f"local-dir:{weights.folder}", pretrained=False).eval()
+            with torch.random.fork_rng(devices=[]):
+                self._model: Any = timm.create_model(
+                    settings["architecture"], **shape | settings.get("model_args", {})
+                )
+            self._model.eval()
             self._model.load_state_dict(weights.tensors())
         except (RuntimeError, KeyError, TypeError) as error:
             raise InputError(f"timm cannot load {weights.name}: {str(error).splitlines()[0]}") from error
@@ -85,7 +95,7 @@ class _TimmBackbone:
         return (Stage(patches.mean((2, 3)), patches) for patches in maps)
 
 
-def load_backbone(weights: Weights, size: int | None = None) -> Backbone:
+def load_backbone(weights: Weights | OwnWeights, size: int | None = None) -> Backbone:
     """The network that `weights` belong to. `size` defaults to 224 for our ViT, and to a timm model's own."""
     if size is not None and (not isinstance(size, Integral) or not 16 <= size <= 2048):
         raise InputError(f"size must be a whole number of pixels from 16 to 2048, not {size!r}")

@@ -21,7 +21,7 @@ from torch import Tensor
 from ..data.clutter import clutter
 from ..data.images import Picture, UnreadablePictureError, letterbox
 from .backbones import Backbone, load_backbone
-from .weights import find_weights
+from .weights import OwnWeights, find_weights
 from ..runtime.cache import ArrayCache
 from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import Compute, choose_compute
@@ -131,14 +131,14 @@ class Embedder:
 
     def __init__(
         self,
-        backbone: str = DEFAULT_BACKBONE,
+        backbone: str | OwnWeights = DEFAULT_BACKBONE,
         size: int | None = None,
         device: str = "auto",
         precision: str = "auto",
         revision: str | None = None,
     ) -> None:
         self.compute = choose_compute(device, precision)
-        self.weights = find_weights(backbone, revision)
+        self.weights = find_weights(backbone, revision) if isinstance(backbone, str) else backbone
         net = load_backbone(self.weights, size)
         self.size = net.size
         self.preprocessing = {

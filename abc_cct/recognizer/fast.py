@@ -13,8 +13,7 @@ from ..curriculum.ranking import ByBelief, Ranker
 from ..curriculum.schedulers import EvenInterval
 from ..learners.self_training import SelfTrainer, SelfTrainingConfig
 from .predictor import Evidence, Predictor
-from .record import FedPhoto, Record, portable_names
-from .training_set import TrainingSet
+from .record import Record, make_record
 from .views import Views
 from ..scoring.calibration import confidence_temperature
 
@@ -30,18 +29,6 @@ class FastConfig:
     fewest_stages: int = 12
     most_stages: int = 36
     steps: int | None = None
-
-
-def _record(data: TrainingSet, curriculum: Curriculum, learner: SelfTrainer) -> Record:
-    fed = [data.pool.pictures[index] for index in curriculum.fed.tolist()]
-    names = portable_names([picture.name for picture in fed + data.skipped])
-    labels = [
-        data.classes[index] if index >= 0 else None for index in learner.labels[curriculum.fed].tolist()
-    ]
-    photos = [
-        FedPhoto(name, each.digest, label) for name, each, label in zip(names, fed, labels, strict=False)
-    ]
-    return Record(photos, curriculum.history, skipped=names[len(fed) :])
 
 
 def fit_fast(views: Views, config: FastConfig | None = None) -> tuple[Predictor, Record]:
@@ -65,4 +52,4 @@ def fit_fast(views: Views, config: FastConfig | None = None) -> tuple[Predictor,
         threshold *= _OTHER_SHOP
     patch_weight = config.learner.patch_weight if len(data.pool) else 1.0
     predictor = Predictor(data.classes, whole, patches, temperature, threshold, patch_weight)
-    return predictor, _record(data, curriculum, learner)
+    return predictor, make_record(data, curriculum, learner.labels)

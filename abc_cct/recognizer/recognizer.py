@@ -19,55 +19,81 @@ from sklearn.exceptions import NotFittedError
 
 from ..data.collections import Label, Source, read_labeled, read_unlabeled
 from ..data.images import UnreadablePictureError
-from ..nets.embedding import Embedder
-from .fast import fit_fast
 from .predictor import Prediction
+from .recipes import Recipe
 from .record import Record
 from .storage import BackboneIdentity, Model, load_model, save_model
-from .training_set import embed_training_set
-from .views import choose_views
-from ..runtime.defaults import DEFAULT_BACKBONE
-from ..runtime.errors import InputError, check_choice, warn
+from ..runtime.checkpoints import Checkpoint
+from ..runtime.errors import InputError, warn
+from ..runtime.processes import is_first_process
 from ..scoring.metrics import evaluation
 
 # %% ../../nbs/recognizer/recognizer.ipynb #f14aa99c
 class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Recognizes products from a labeled catalog and an unlabeled pool of photos.
 
-    `backbone` is a hub repository, a timm model name or a local folder, and `size` the side of the square
-    that it sees. `device` and `precision` say where and how it runs, and are not saved with the model.
+    `recipe` is `fast`, `finetune` or `paper`. `backbone` is a hub repository, a timm model name or a local
+    folder, and `size` the side of the square that it sees; both default to the recipe's. `device` and
+    `precision` say where and how it runs, and are not saved with the model.
+
+    `steps`, `learning_rate`, `batch_size` (labeled pictures; three times as many unlabeled ones go with them)
+    and `seed` are for the two recipes that train a network. `distance` and `pretrained` are for `paper`.
     """
 
     def __init__(
         self,
         *,
         recipe: str = "fast",
-        backbone: str | os.PathLike[str] = DEFAULT_BACKBONE,
+        backbone: str | os.PathLike[str] | None = None,
         size: int | None = None,
         device: str = "auto",
         precision: str = "auto",
+        steps: int | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        seed: int | None = None,
+        distance: str | None = None,
+        pretrained: bool = True,
     ) -> None:
         self.recipe = recipe
         self.backbone = backbone
         self.size = size
         self.device = device
         self.precision = precision
+        self.steps = steps
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.seed = seed
+        self.distance = distance
+        self.pretrained = pretrained
 
     def fit(
-        self, catalog: Source, labels: Iterable[Any] | None = None, *, pool: Source | None = None
+        self,
+        catalog: Source,
+        labels: Iterable[Any] | None = None,
+        *,
+        pool: Source | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        checkpoint_every: float = 60,
     ) -> Self:
         """Learn from a labeled folder, manifest or zip, or from pictures and their `labels`.
 
-        The `pool` holds unlabeled photos. Without one, this is a plain few-shot classifier.
+        The `pool` holds unlabeled photos. Without one, this is a plain few-shot classifier. A recipe that
+        trains a network saves itself to the file `checkpoint` every so many seconds, and can `resume` there.
         """
-        check_choice("recipe", self.recipe, ["fast"])
+        if resume and checkpoint is None:
+            raise InputError("resume needs a checkpoint: give the file that the interrupted fit was given")
+        recipe = Recipe(**self.get_params())
         labeled, photos = read_labeled(catalog, labels), [] if pool is None else read_unlabeled(pool)
         if pool is not None and not photos:
             warn("the pool holds no pictures, so only the catalog is used")
-        embedder = Embedder(os.fspath(self.backbone), self.size, self.device, self.precision)
-        predictor, record = fit_fast(choose_views(embed_training_set(labeled, photos, embedder), embedder))
-        self._embedder = embedder
-        self._model = Model({"recipe": self.recipe}, BackboneIdentity.of(embedder), predictor, record)
+        saves = None
+        if checkpoint is not None and recipe.trains:
+            saves = Checkpoint(Path(checkpoint).expanduser(), resume, checkpoint_every)
+        self._embedder, predictor, record = recipe.fit(labeled, photos, saves)
+        self._model = Model(recipe.settings(), BackboneIdentity.of(self._embedder), predictor, record)
+        self._is_copy = recipe.trains and not is_first_process()
         return self
 
     def recognize(self, photos: Source) -> list[Prediction | UnreadablePictureError]:
@@ -109,8 +135,13 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return float(self.evaluate(photos, labels)["accuracy"])
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model. Only a new folder, an empty one or another model is accepted."""
-        save_model(self._fitted(), Path(folder).expanduser())
+        """Write the model. Only a new folder, an empty one or another model is accepted.
+
+        Of several processes that trained together, only the first writes.
+        """
+        model = self._fitted()
+        if not self._is_copy:
+            save_model(model, Path(folder).expanduser())
 
     @classmethod
     def load(
@@ -128,7 +159,10 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         model = replace(model, backbone=BackboneIdentity.of(embedder))
         loaded = cls(backbone=model.backbone.name, size=embedder.size, device=device, precision=precision)
-        loaded.recipe, loaded._model, loaded._embedder = model.settings.get("recipe", "fast"), model, embedder
+        loaded.set_params(
+            **{name: model.settings[name] for name in model.settings.keys() & loaded.get_params()}
+        )
+        loaded._model, loaded._embedder, loaded._is_copy = model, embedder, False
         return loaded
 
     @property
