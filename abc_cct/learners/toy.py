@@ -69,9 +69,9 @@ class _TinyBackbone:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             for inputs, outputs in [(3, 16), (16, 32), (32, 32)]:
-                layers += [convolution := nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.SiLU()]
-                nn.init.kaiming_normal_(convolution.weight)
-                layers += [nn.BatchNorm2d(outputs), nn.Dropout(0.1)] if norm else []
+                layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1)]
+                layers += [nn.BatchNorm2d(outputs), nn.Dropout(0.1)] if norm else [nn.GroupNorm(4, outputs)]
+                layers += [nn.SiLU()]
         self.network: nn.Module = nn.Sequential(*layers)
 
     def stages(self, pixels: Tensor) -> Iterator[Stage]:
@@ -95,12 +95,12 @@ def toy_trainer(
     precision: str = "float32",
     **settings: Any,
 ) -> Trainer:
-    """`norm` adds batch norm and dropout, `oracle` labels the pool, and `settings` are `TrainerConfig`'s."""
+    """`norm` is batch norm with dropout, `oracle` labels the pool, and `settings` are `TrainerConfig`'s."""
     job, network = toy_job(), Classifier(_TinyBackbone(norm), classes=3)
     labeled = job.catalog.pictures + job.pool.pictures * oracle
     catalog, pool = (decode_pixels(pictures, 24)[0] for pictures in (labeled, job.pool.pictures))
     labels = torch.cat([torch.arange(3), torch.arange(3).repeat_interleave(23 * oracle)])
-    config = replace(TrainerConfig(steps, 0.02, labeled_batch=12, unlabeled_batch=16), **settings)
+    config = replace(TrainerConfig(steps, 0.03, labeled_batch=12, unlabeled_batch=16), **settings)
     return Trainer(network, method, catalog, labels, pool, config, choose_compute(device, precision))
 
 

@@ -1,0 +1,35 @@
+"""Trains the toy network in however many processes were launched: `joint_run.py FOLDER`."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+from abc_cct.curriculum.loop import Curriculum
+from abc_cct.curriculum.ranking import RankOnce, grow_bags
+from abc_cct.curriculum.schedulers import FeedOnPlateau
+from abc_cct.learners.fixmatch import FixMatch
+from abc_cct.learners.pi_model import PiModel
+from abc_cct.learners.toy import toy_trainer, train, weights_of
+from abc_cct.learners.vat import VAT
+
+
+def abc(norm):
+    trainer = toy_trainer(FixMatch(0.6), steps=40, norm=norm)
+    ranker = RankOnce(lambda: grow_bags(trainer.global_distance(), trainer.labels)[0])
+    curriculum = Curriculum(ranker, FeedOnPlateau(0.05, 2), 69, stages=12, warmup=15)
+    curriculum.train(trainer, 40)
+    history = curriculum.state_dict()["history"]
+    return {"weights": weights_of(trainer), "order": curriculum.fed.tolist(), "history": history}
+
+
+def runs():
+    others = {name: train(toy_trainer(method, 8), 4) for name, method in [("pi", PiModel()), ("vat", VAT())]}
+    results = {name: {"weights": weights_of(trainer)} for name, trainer in others.items()}
+    return results | {"abc": abc(norm=False), "abc with batch norm": abc(norm=True)}
+
+
+if __name__ == "__main__":
+    results = runs()
+    torch.save(results, Path(sys.argv[1], f"{torch.distributed.get_rank()}.pt"))
+    torch.distributed.destroy_process_group()

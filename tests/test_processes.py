@@ -1,0 +1,74 @@
+"""Two real processes on the CPU."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import joint_run
+import pytest
+import torch
+
+from abc_cct import Recognizer
+from abc_cct.learners.supervised import Supervised
+from abc_cct.learners.toy import toy_trainer, weights_of
+
+
+def launch(*arguments):
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    command += ["--nproc-per-node=2", *map(str, arguments)]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """The results of one process alone, and of each of two."""
+    launch(joint_run.__file__, folder := tmp_path_factory.mktemp("joint"))
+    return joint_run.runs(), torch.load(folder / "0.pt"), torch.load(folder / "1.pt")
+
+
+@pytest.mark.parametrize("name", ["abc", "pi", "vat"])
+def test_two_processes_make_the_update_of_one(runs, name):
+    alone, first, second = (run[name]["weights"] for run in runs)
+    update = alone - weights_of(toy_trainer(Supervised(), 1))
+    assert first.equal(second) and (first - alone).norm() < 1e-3 * update.norm()
+
+
+def test_all_feed_the_same_pictures_at_the_same_steps(runs):
+    alone, first, second = ([run["abc"][key] for key in ("order", "history")] for run in runs)
+    assert alone == first == second
+    stages = [stage for _, stage, *_ in alone[1] if stage]
+    assert len({stages.count(stage) for stage in stages}) > 1  # The plateau decided, and not the clock.
+
+
+def test_they_stay_in_step_although_batch_norm_differs(runs):
+    _, first, second = (run["abc with batch norm"] for run in runs)
+    assert not first["weights"].equal(second["weights"])
+    assert (first["order"], first["history"]) == (second["order"], second["history"])
+
+
+@pytest.mark.parametrize("recipe", ["paper", "finetune"])
+def test_the_command_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_path, recipe):
+    network = ["test_resnet", "--no-pretrained"] if recipe == "paper" else [tiny_vit]
+    said = launch(
+        *[
+            "--no-python",
+            Path(sys.executable).with_name("abc-cct"),
+            "fit",
+            job / "catalog.csv",
+            job / "pool.csv",
+        ],
+        *["-o", tmp_path, "--recipe", recipe, "--backbone", *network, "--size", 28],
+        *["--steps", 8, "--batch-size", 4, "--checkpoint-every", 0],
+    )
+    assert said.count("Saved") == 1
+    assert sorted(path.name.partition(".")[0] for path in tmp_path.iterdir()) == [
+        "model",
+        "network",
+        "predictor",
+        "record",
+    ]
+    assert Recognizer.load(tmp_path).predict_proba(job / "catalog.csv").shape == (3, 3)

@@ -1,0 +1,112 @@
+"""The recipes that train a network, through the command line."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from abc_cct import InputError, Recognizer
+from abc_cct.nets.weights import find_weights
+
+PAPER = [
+    "--recipe",
+    "paper",
+    "--backbone",
+    "test_resnet",
+    "--no-pretrained",
+    "--size",
+    "32",
+    "--batch-size",
+    "4",
+]
+
+
+def tensors(model):
+    return [
+        path.read_bytes() for role in ("network", "predictor", "record") for path in model.glob(f"{role}.*")
+    ]
+
+
+@pytest.fixture
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield os.environ | {"OMP_NUM_THREADS": "1"}
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("recipe", ["paper", "finetune"])
+def test_a_killed_run_resumes_to_the_same_model(cli, job, tiny_vit, tmp_path, one_thread, recipe):
+    options = (
+        PAPER
+        if recipe == "paper"
+        else ["--recipe", "finetune", "--backbone", tiny_vit, "--size", "28", "--batch-size", "4"]
+    )
+    fit = ["fit", job / "catalog.csv", job / "pool.csv", *options, "--steps", "120", "--device", "cpu", "-o"]
+    model, saves = tmp_path / "model", set()
+    command = [Path(sys.executable).with_name("abc-cct"), *fit, model, "--checkpoint-every", "0"]
+    with subprocess.Popen(command, env=one_thread) as process:
+        while len(saves) < 30 and process.poll() is None:  # Past the warm-up, into the curriculum.
+            saves |= {path.stat().st_mtime_ns for path in model.glob("checkpoint.*")}
+            time.sleep(0.001)
+        process.kill()
+    assert not (model / "model.json").exists()
+
+    assert "--resume" in cli(*fit, model).err
+    assert "differs in learning_rate" in cli(*fit, model, "--resume", "--learning-rate", "0.002").err
+    resumed = cli(*fit, model, "--resume")
+    assert resumed.status == 0 and "starts at the beginning" not in resumed.err
+    assert cli(*fit, tmp_path / "whole").status == 0
+    assert tensors(model) == tensors(tmp_path / "whole") != [] and not list(model.glob("checkpoint.*"))
+
+
+def test_a_diverged_run_keeps_the_old_model_and_its_checkpoint(cli, job, tmp_path):
+    model = shutil.copytree(job / "model", tmp_path / "model")
+    before = tensors(model)
+    options = [*PAPER, "--learning-rate", "1e9", "--checkpoint-every", "0"]
+    result = cli("fit", job / "catalog.csv", job / "pool.csv", "-o", model, *options)
+    assert result.status == 2 and "not finite" in result.err and "last good checkpoint" in result.err
+    assert tensors(model) == before and (model / "checkpoint.safetensors").exists()
+
+
+@pytest.mark.filterwarnings("ignore:training ended before")
+@pytest.mark.parametrize("recipe", ["paper", "finetune"])
+def test_a_trained_model_needs_nothing_but_its_folder(job, tiny_vit, tmp_path, recipe):
+    backbone = shutil.copytree(tiny_vit, tmp_path / "backbone")
+    before = torch.get_rng_state()
+    model = Recognizer(recipe=recipe, backbone=backbone, size=28, steps=5, batch_size=2, seed=np.int64(3))
+    model.fit(job / "catalog.csv", pool=job / "pool").save(tmp_path / "model")
+    assert torch.get_rng_state().equal(before)
+    shutil.rmtree(backbone)
+
+    loaded = Recognizer.load(tmp_path / "model")
+    np.testing.assert_allclose(
+        *(each.predict_proba(job / "catalog.csv") for each in (model, loaded)), atol=1e-6
+    )
+    assert (loaded.recipe, loaded.steps, loaded.seed) == (recipe, 5, 3) and len(loaded.record_.photos) == 69
+    assert b"pytest" not in (tmp_path / "model/model.json").read_bytes()
+    with pytest.raises(InputError, match="holds its own trained backbone"):
+        Recognizer.load(tmp_path / "model", backbone=tiny_vit)
+
+
+def test_the_paper_recipe_trains_all_of_a_pretrained_resnet50(job, tmp_path):
+    Recognizer(recipe="paper", size=64, steps=3, batch_size=6).fit(job / "catalog.csv").save(tmp_path)
+    ours = load_file(next(tmp_path.glob("network.*")))["conv1.weight"]
+    published = find_weights("resnet50.a1_in1k").tensors()["conv1.weight"]
+    assert 0 < (ours - published).norm() < 0.1 * published.norm()
+
+
+@pytest.mark.parametrize(
+    "experiment", [*(f"abc-table{n}" for n in range(2, 7)), "abc-figure5", "abc-figure6"]
+)
+def test_each_of_the_papers_experiments_runs_at_smoke_scale(cli, tmp_path_factory, experiment):
+    result = cli("reproduce", experiment, "-o", tmp_path_factory.getbasetemp() / "results")
+    assert result.status == 0 and "not run" not in result.out and "diverged" not in result.out
+    assert ("median" if experiment == "abc-figure6" else "| FixMatch |") in result.out
