@@ -38,7 +38,9 @@ class FeedOnPlateau:
         shares = [record.pseudo_labeled for record in recent if record.pseudo_labeled is not None]
         if len(shares) < len(recent):
             raise InputError("FeedOnPlateau needs a learner that reports pseudo-labels; use EvenInterval")
-        return len(shares) == self.patience and max(shares) - min(shares) <= self.width
+        if len(shares) < self.patience:
+            return False
+        return max(shares) - min(shares) <= max(self.width, 1.001 / max(1, recent[-1].fed))
 
 
 @dataclass(frozen=True)
