@@ -119,12 +119,12 @@ def _fit(
     model = Recognizer(recipe=recipe, backbone=backbone, size=size, device=device, precision=precision)
     model.set_params(steps=steps, learning_rate=learning_rate, batch_size=batch_size, seed=seed)
     model.set_params(distance=distance, pretrained=pretrained)
-    checkpoint = output / CHECKPOINT_NAME
+    checkpoint = None if recipe == "fast" else output / CHECKPOINT_NAME
     model.fit(catalog, pool=pool, checkpoint=checkpoint, resume=resume, checkpoint_every=checkpoint_every)
     if not is_first_process():
         return
     model.save(output)
-    if recipe != "fast":
+    if checkpoint:
         checkpoint.unlink(missing_ok=True)
     labels = [photo.label for photo in model.record_.photos] if model.record_ else []
     learned = f"{len(labels) - labels.count(None)} pool photos learned, {labels.count(None)} left unassigned"

@@ -91,6 +91,8 @@ def test_rank_writes_each_photo_once(cli, job, tmp_path, distance):
         ("fit catalog.csv -o new --recipe paper --learning-rate nan", "learning rate"),
         ("fit catalog.csv -o new --recipe paper --no-pretrained --backbone pool", "timm architecture"),
         ("fit catalog pool -o new --recipe paper --no-pretrained --distance angle", "azimuths"),
+        ("fit catalog.csv -o new --resume", "no checkpoint"),
+        ("fit catalog.csv -o new --recipe paper --no-pretrained --batch-size 1", "at least 2"),
         ("reproduce abc-table7", "abc-table6"),
         ("reproduce peers --scale paper", "smoke, cpu"),
         ("reproduce abc-table2 --only nothing", "matches no row"),

@@ -57,12 +57,14 @@ def test_the_check_for_waiting_can_fail(steps_never_wait):
 @pytest.mark.parametrize("method", METHODS, ids=lambda method: type(method).__name__)
 def test_a_mixed_precision_step_never_waits_for_the_gpu(steps_never_wait, method, precision):
     trainer = toy_trainer(method, 12, norm=True, device="cuda", precision=precision)
+    trainer.step(torch.arange(0))
     first, seen = trainer.descent.live.trunk[0], set()
-    before = first.weight.clone()
+    gradients = []
+    first.weight.register_hook(gradients.append)
     first.register_forward_hook(lambda _, __, out: seen.add((out.dtype, out.stride(1))))
-    train(trainer, warmup=2).check()
+    train(trainer).check()
     assert (getattr(torch, precision), 1) in seen  # A channel stride of 1 is channels-last.
-    assert not first.weight.equal(before)
+    assert len(gradients) == 11 and gradients[-1].any()
 
 
 def test_pixels_that_stay_on_the_host_never_wait_either(steps_never_wait, monkeypatch):

@@ -60,7 +60,7 @@ def test_a_killed_run_resumes_to_the_same_model(cli, job, tiny_vit, tmp_path, on
     assert not (model / "model.json").exists()
 
     assert "--resume" in cli(*fit, model).err
-    assert "differs in learning_rate" in cli(*fit, model, "--resume", "--learning-rate", "0.002").err
+    assert "differs in steps" in cli(*fit, model, "--resume", "--steps", "99").err
     resumed = cli(*fit, model, "--resume")
     assert resumed.status == 0 and "starts at the beginning" not in resumed.err
     assert cli(*fit, tmp_path / "whole").status == 0

@@ -15,6 +15,7 @@ from .loop import Curriculum
 from ..data.pixels import Pixels
 from ..learners.trainer import DivergedError, Trainer
 from ..runtime.checkpoints import Checkpoint
+from ..runtime.errors import warn
 
 # %% ../../nbs/curriculum/resume.ipynb #fb0a9d16
 def _digest(pixels: Pixels) -> str:
@@ -24,7 +25,9 @@ def _digest(pixels: Pixels) -> str:
 def _describe(trainer: Trainer) -> dict[str, Any]:
     pictures = {"catalog": _digest(trainer.catalog), "pool": _digest(trainer.pool)}
     shape = {"labels": trainer.labels.tolist(), "size": trainer.catalog.squares.shape[1]}
-    return pictures | shape | asdict(trainer.config)
+    settings = asdict(trainer.config)
+    del settings["learning_rate"]  # A run that diverged may go on more gently.
+    return pictures | shape | settings
 
 
 def train_resumably(
@@ -47,5 +50,9 @@ def train_resumably(
         trainer.check()
     except DivergedError as error:
         if checkpoint and checkpoint.path.exists():
-            error.args = (f"{error}; the last good checkpoint is {checkpoint.path}",)
+            error.args = (f"{error}, with --resume from the last good checkpoint, {checkpoint.path}",)
         raise
+    if unfed := curriculum.pool_size - len(curriculum.fed):
+        warn(
+            f"training ended before {unfed} of {curriculum.pool_size} pool photos were fed: more steps may help"
+        )

@@ -15,6 +15,8 @@ from .schedulers import EvenInterval, FeedOnPlateau
 from ..learners.trainer import TrainerConfig
 from ..runtime.errors import check_choice
 
+_FEWEST_STEPS = 8
+
 # %% ../../nbs/curriculum/settings.ipynb #61756ae8
 @dataclass(frozen=True)
 class CurriculumConfig(TrainerConfig):
@@ -32,6 +34,7 @@ class CurriculumConfig(TrainerConfig):
         """The loop that these settings describe. Without a pool it is all warm-up."""
         warmup = math.floor(self.warmup * self.steps) if pool_size else self.steps
         stages = 1 if self.feeding == "at once" else count_stages(pool_size, classes)
+        stages = max(1, min(stages, (self.steps - warmup) // _FEWEST_STEPS))
         even = EvenInterval.over(self.steps - warmup, stages)
         plateau = FeedOnPlateau(self.plateau_width, patience=max(1, even.steps // 2))
         return Curriculum(

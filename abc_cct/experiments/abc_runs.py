@@ -8,6 +8,7 @@ __all__ = ['SOURCES', 'CONTENDERS', 'source_of', 'reduced_case', 'Contender', 'm
 # %% ../../nbs/experiments/abc_runs.ipynb #7dc2eab7
 import functools
 import time
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -50,7 +51,7 @@ class _Scale:
 
 
 _SCALES = {
-    "smoke": _Scale("test_resnet", 32, 3, PaperConfig(8, labeled_batch=4, unlabeled_batch=4)),
+    "smoke": _Scale("test_resnet", 32, 3, PaperConfig(20, labeled_batch=4, unlabeled_batch=4)),
     "cpu": _Scale(
         "timm/resnet18.a1_in1k",
         64,
@@ -94,7 +95,9 @@ class Contender:
 
 
 def _abc(title: str, distance: str, feeding: str = "plateau") -> Contender:
-    return Contender(title, FixMatch(), "threshold", (0.8, 0.95), {"distance": distance, "feeding": feeding})
+    return Contender(
+        title, FixMatch(), "plateau_width", (0.04, 0.1), {"distance": distance, "feeding": feeding}
+    )
 
 
 def _propagation(distance: str) -> Contender:
@@ -163,6 +166,8 @@ def _assemble(
     )
     if name == "oracle":  # It sees as many pictures a step as the others.
         config = replace(config, labeled_batch=config.labeled_batch + config.unlabeled_batch)
+    if not pretrained:  # Nothing is worth freezing.
+        config = replace(config, trained_stages=None)
     weights = find_weights(scale.backbone) if pretrained else random_weights(scale.backbone, config.seed)
     compute = choose_compute(training=True)
     curriculum, trainer = assemble(data, load_backbone(weights, scale.size), method, config, compute)
@@ -193,7 +198,10 @@ def measure_run(case: str, split: str, scale: str, name: str, settings: Mapping[
     figures |= {key: scored[key] for key in ("accuracy", "count")} | {
         "seconds": round(time.perf_counter() - start)
     }
-    watched = split == "test" and curriculum.history[-1].pseudo_labeled is not None
-    return (
-        figures | {"pool": len(data.pool), "fed": len(curriculum.fed)} | ({"curve": curve} if watched else {})
-    )
+    figures |= {"pool": len(data.pool), "fed": len(curriculum.fed)}
+    if split == "test" and curriculum.history[-1].pseudo_labeled is not None:
+        figures |= {
+            "stage_steps": [*Counter(each.stage for each in curriculum.history).values()],
+            "curve": curve,
+        }
+    return figures

@@ -20,7 +20,7 @@ from ..distances.cosine import CosineDistance
 from .batches import Batch, Method, Outcome, Sample
 from .descent import Descent, DescentConfig
 from .supervised import supervised_loss
-from ..nets.classifier import Classifier
+from ..nets.classifier import Classifier, mixes_pictures
 from ..runtime.devices import Compute, Readout, send
 from ..runtime.dice import Dice
 from ..runtime.errors import InputError
@@ -67,6 +67,8 @@ class Trainer:
         self.processes = Processes(compute.device)
         if any(size % self.processes.count for size in (config.labeled_batch, config.unlabeled_batch)):
             raise InputError(f"the batch size must be a multiple of the {self.processes.count} processes")
+        if config.labeled_batch == self.processes.count and mixes_pictures(network.train()):
+            raise InputError("batch norm needs a batch size of at least 2 for each process")
         self.catalog, self.pool = catalog.near(compute.device), pool.near(compute.device)
         self.labels = labels.to(compute.device)
         self.pseudo_labels = torch.full((len(pool),), -1, device=compute.device)

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from ..curriculum.ranking import FixedOrder
+from ..curriculum.ranking import RankOnce
 from ..curriculum.resume import train_resumably
 from ..curriculum.settings import CurriculumConfig
 from ..data.collections import Labeled
@@ -43,11 +43,11 @@ class _Neck(nn.Module):
             "basis": evidence.projection.basis @ evidence.discriminant.metric
         }
         self._widths = tensors.pop("widths")  # These stay on the host.
-        self.tensors = nn.ParameterDict(tensors)
-        self.requires_grad_(False)
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor)
 
     def forward(self, summaries: Tensor) -> Tensor:
-        return Projection(self._widths, **self.tensors)(summaries)
+        return Projection(self._widths, **dict(self.named_buffers()))(summaries)
 
 
 @torch.no_grad()
@@ -97,7 +97,7 @@ def fit_finetune(
     trainer = Trainer(
         _as_network(predictor, embedder), FixMatch(), data.catalog, data.labels, data.pool, config, compute
     )
-    curriculum = config.curriculum(FixedOrder(order), len(order), len(data.classes))
+    curriculum = config.curriculum(RankOnce(lambda: order), len(order), len(data.classes))
     train_resumably(
         curriculum, trainer, checkpoint, {"recipe": "finetune", "backbone": embedder.weights.digest}
     )

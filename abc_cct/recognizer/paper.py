@@ -28,7 +28,7 @@ from .record import Record, make_record
 from .training_set import TrainingSet
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.devices import Compute
-from ..runtime.errors import check_choice, warn
+from ..runtime.errors import check_choice
 
 # %% ../../nbs/recognizer/paper.ipynb #91793c8c
 @dataclass(frozen=True)
@@ -76,10 +76,6 @@ def fit_paper(
     backbone = load_backbone(weights, data.catalog.squares.shape[1])
     curriculum, trainer = assemble(data, backbone, FixMatch(), config, compute)
     train_resumably(curriculum, trainer, checkpoint, {"recipe": "paper", "backbone": weights.digest})
-    if unfed := len(data.pool) - len(curriculum.fed):
-        warn(
-            f"training ended before {unfed} of the {len(data.pool)} pool photos were fed: more steps may help"
-        )
     network = trainer.descent.averaged()
     head = LinearEvidence(network.head.weight.detach().cpu(), network.head.bias.detach().cpu())
     predictor = Predictor(data.classes, head, patches=None, temperature=1.0, threshold=None)

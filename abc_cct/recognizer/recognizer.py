@@ -82,15 +82,21 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         The `pool` holds unlabeled photos. Without one, this is a plain few-shot classifier. A recipe that
         trains a network saves itself to the file `checkpoint` every so many seconds, and can `resume` there.
         """
+        recipe = Recipe(**self.get_params())
+        if not recipe.trains and (resume or checkpoint is not None):
+            raise InputError(
+                "the fast recipe has no checkpoint to resume: a second run finds its features cached"
+            )
         if resume and checkpoint is None:
             raise InputError("resume needs a checkpoint: give the file that the interrupted fit was given")
-        recipe = Recipe(**self.get_params())
         labeled, photos = read_labeled(catalog, labels), [] if pool is None else read_unlabeled(pool)
         if pool is not None and not photos:
             warn("the pool holds no pictures, so only the catalog is used")
-        saves = None
-        if checkpoint is not None and recipe.trains:
-            saves = Checkpoint(Path(checkpoint).expanduser(), resume, checkpoint_every)
+        saves = (
+            None
+            if checkpoint is None
+            else Checkpoint(Path(checkpoint).expanduser(), resume, checkpoint_every)
+        )
         self._embedder, predictor, record = recipe.fit(labeled, photos, saves)
         self._model = Model(recipe.settings(), BackboneIdentity.of(self._embedder), predictor, record)
         self._is_copy = recipe.trains and not is_first_process()

@@ -27,7 +27,8 @@ class Compute:
         """A context in which matrix products use this precision."""
         if self.precision == "float32":
             return nullcontext()
-        return torch.autocast(self.device.type, getattr(torch, self.precision))
+        # Some releases of torch would reuse a weight's cast from a pass without gradients in one with them.
+        return torch.autocast(self.device.type, getattr(torch, self.precision), cache_enabled=False)
 
 
 def _available_devices() -> list[str]:

@@ -62,4 +62,8 @@ class Processes:
 
     def replicate(self, network: nn.Module) -> nn.Module:
         """The `network`, with the first process's weights, and with its gradients averaged over all."""
-        return network if self.count == 1 else DistributedDataParallel(network, broadcast_buffers=False)
+        if self.count == 1:
+            return network
+        for buffer in network.buffers():  # Once only: at every pass, it would spoil a method's earlier pass.
+            buffer.copy_(self.agree(buffer))
+        return DistributedDataParallel(network, broadcast_buffers=False)
