@@ -53,6 +53,4 @@ def train_resumably(
             error.args = (f"{error}, with --resume from the last good checkpoint, {checkpoint.path}",)
         raise
     if unfed := curriculum.pool_size - len(curriculum.fed):
-        warn(
-            f"training ended before {unfed} of {curriculum.pool_size} pool photos were fed: more steps may help"
-        )
+        warn(f"training ended before {unfed} of {curriculum.pool_size} pool photos were fed: try more steps")

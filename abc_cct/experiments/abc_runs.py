@@ -8,7 +8,6 @@ __all__ = ['SOURCES', 'CONTENDERS', 'source_of', 'reduced_case', 'Contender', 'm
 # %% ../../nbs/experiments/abc_runs.ipynb #7dc2eab7
 import functools
 import time
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -96,25 +95,25 @@ class Contender:
 
 def _abc(title: str, distance: str, feeding: str = "plateau") -> Contender:
     return Contender(
-        title, FixMatch(), "plateau_width", (0.04, 0.1), {"distance": distance, "feeding": feeding}
+        title, FixMatch(), "plateau_width", (0.1, 0.04), {"distance": distance, "feeding": feeding}
     )
 
 
 def _propagation(distance: str) -> Contender:
     fixed = {"distance": distance, "feeding": "at once"}
-    return Contender(f"Label propagation ({distance})", GivenLabels(), "neighbors", (3, 7), fixed)
+    return Contender(f"Label propagation ({distance})", GivenLabels(), "neighbors", (5, 3), fixed)
 
 
 CONTENDERS = {
     "oracle": Contender("Oracle", Supervised(), "weight_decay", (5e-4, 5e-3)),
     "supervised": Contender("Supervised", Supervised(), "weight_decay", (5e-4, 5e-3)),
-    "rotation": Contender("Supervised, with rotation", Supervised(), "rotation", (45, 180)),
+    "rotation": Contender("Supervised, with rotation", Supervised(), "rotation", (180, 45)),
     "lp-local": _propagation("local"),
     "lp-global": _propagation("global"),
     "pi": Contender("Π-model", PiModel(), "weight", (10, 100)),
-    "vat": Contender("VAT", VAT(), "epsilon", (0.009, 0.027)),
+    "vat": Contender("VAT", VAT(), "epsilon", (0.027, 0.009)),
     "mixmatch": Contender("MixMatch", MixMatch(), "weight", (75, 300)),
-    "fixmatch": Contender("FixMatch", FixMatch(), "threshold", (0.8, 0.95)),
+    "fixmatch": Contender("FixMatch", FixMatch(), "threshold", (0.95, 0.8)),
     "abc-angle": _abc("ABC (angle)", "angle"),
     "abc-local": _abc("ABC (local)", "local"),
     "abc-global": _abc("ABC (global)", "global"),
@@ -183,7 +182,7 @@ def measure_run(case: str, split: str, scale: str, name: str, settings: Mapping[
     job, (data, held_out) = reduced_case(case, split, scale), _decoded(case, split, scale, name == "oracle")
     start, pretrained = time.perf_counter(), scale != "smoke" and case != "drink"
     curriculum, learner, trainer = _assemble(data, name, settings, _SCALES[scale], pretrained)
-    figures = {
+    figures: Figures = {
         "settings": dict(settings),
         "seed": trainer.config.seed,
         "precision": trainer.compute.precision,
@@ -200,8 +199,5 @@ def measure_run(case: str, split: str, scale: str, name: str, settings: Mapping[
     }
     figures |= {"pool": len(data.pool), "fed": len(curriculum.fed)}
     if split == "test" and curriculum.history[-1].pseudo_labeled is not None:
-        figures |= {
-            "stage_steps": [*Counter(each.stage for each in curriculum.history).values()],
-            "curve": curve,
-        }
+        figures["curve"] = curve
     return figures

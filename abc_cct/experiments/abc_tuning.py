@@ -16,7 +16,7 @@ from ..recognizer.paper import PaperConfig
 _RATES = {"smoke": (0.01,), "cpu": (0.003, 0.01, 0.03), "paper": (0.01, 0.03, 0.1)}
 _SEED = 100
 _CHOSEN: dict[str, tuple[float, float]] = {  # The rate at `cpu` scale, and the method's own setting.
-    name: (0.01, each.values[1]) for name, each in CONTENDERS.items() if "even" not in name
+    name: (0.01, each.values[0]) for name, each in CONTENDERS.items() if "even" not in name
 }
 
 # %% ../../nbs/experiments/abc_tuning.ipynb #615a5a3f
