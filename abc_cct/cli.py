@@ -175,6 +175,51 @@ def _evaluate(
     print(json.dumps(result, indent=2) if as_json else format_evaluation(result))
 
 # %% ../nbs/cli.ipynb #d415bf6f
+@_app.command("add")
+def _add(
+    model: _Model,
+    catalog: _Catalog,
+    pool: Annotated[Path | None, Argument(help="Unlabeled photos of these products.")] = None,
+    backbone: _MovedBackbone = None,
+    device: _Device = "auto",
+    precision: _Precision = "auto",
+) -> None:
+    """Add products to a model, or more pictures of its own."""
+    from abc_cct.recognizer.recognizer import Recognizer
+
+    recognizer = Recognizer.load(model, backbone=backbone, device=device, precision=precision)
+    before = len(recognizer.classes_)
+    recognizer.add(catalog, pool=pool).save(model)
+    after = len(recognizer.classes_)
+    print(f"Saved {model}: {after} products, {after - before} of them new.")
+
+
+@_app.command("remove")
+def _remove(model: _Model, labels: Annotated[list[str], Argument(help="The products to forget.")]) -> None:
+    """Remove products from a model."""
+    from abc_cct.recognizer.revision import remove_from_model
+    from abc_cct.recognizer.storage import load_model, save_model
+
+    save_model(smaller := remove_from_model(load_model(model), labels), model)
+    print(f"Saved {model}: {len(smaller.predictor.classes)} products.")
+
+
+@_app.command("report")
+def _report(
+    model: _Model,
+    labeled: Annotated[Path | None, Argument(help=f"Photos to measure accuracy on. {_LABELED}")] = None,
+    output: Annotated[Path, Option("--output", "-o", help="The page to write.")] = Path("report.html"),
+    backbone: _MovedBackbone = None,
+    device: _Device = "auto",
+    precision: _Precision = "auto",
+) -> None:
+    """Write an HTML page on what a model learned, and what to do next."""
+    from abc_cct.recognizer.recognizer import Recognizer
+
+    Recognizer.load(model, backbone=backbone, device=device, precision=precision).report(output, labeled)
+    print(f"Wrote {output}")
+
+# %% ../nbs/cli.ipynb #44a62df5
 @_app.command("rank")
 def _rank(
     catalog: _Catalog,
@@ -210,7 +255,7 @@ def _rank(
     )
     _write_table(output, _RANKS, [(picture.name, [rank]) for rank, picture in enumerate(ordered, 1)])
 
-# %% ../nbs/cli.ipynb #44a62df5
+# %% ../nbs/cli.ipynb #f81a5649
 @_app.command("demo")
 def _demo(
     output: Annotated[Path, Option("--output", "-o", help="The folder to write.")] = Path("demo"),
@@ -226,6 +271,7 @@ def _demo(
     results = run_demo(output, Recognizer(backbone=backbone, device=device, precision=precision))
     for name, result in results.items():
         print(f"{name}: {format_accuracy(result)}")
+    print(f"The report is {output / 'report.html'}")
     print("Next, try:", shlex.join(["abc-cct", "predict", str(output / "model"), str(output / "test")]))
 
 
@@ -264,7 +310,7 @@ def _download(
 
     print(download_dataset(dataset, url, sha256))
 
-# %% ../nbs/cli.ipynb #170712e7
+# %% ../nbs/cli.ipynb #19066948
 def _say(kind: str, message: object) -> None:
     print(f"abc-cct: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
 

@@ -21,7 +21,7 @@ def test_a_wheel_holds_the_library_and_needs_no_nbdev(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         sources = {name: wheel.read(name).decode() for name in wheel.namelist()}
     assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("abc_cct/**/*.py")} <= sources.keys()
-    development_only = r"^\s*(import|from) (nbdev|fastcore|execnb|transformers|matplotlib|pytest|IPython)"
+    development_only = r"^\s*(import|from) (nbdev|fastcore|execnb|transformers|playwright|pytest|IPython)"
     assert [name for name, text in sources.items() if re.search(development_only, text, re.MULTILINE)] == []
 
 

@@ -16,6 +16,7 @@ from abc_cct.experiments import (
     ablation,
     accuracy,
     finetuning,
+    living,
     peers,
     speed,
 )
@@ -39,6 +40,7 @@ _EXPERIMENTS = {
     "ablation": Experiment(ablation.rows, "ablation"),
     "peers": Experiment(peers.rows, "peers"),
     "speed": Experiment(speed.rows, "speed", _EVERY_SCALE),
+    "living": Experiment(living.rows, "living"),
     "finetuning": Experiment(finetuning.rows, "finetuning", _EVERY_SCALE),
     "abc-tuning": Experiment(abc_tuning.rows, "abc-tuning", _EVERY_SCALE),
     **{

@@ -60,6 +60,13 @@ class Discriminant:
         excess = template_scores - template_scores.mean(dim=1, keepdim=True)
         return replace(self, baseline=(excess * is_other).sum(dim=0) / (is_other.sum(dim=0) + 10))
 
+    def absorbed(self, samples: Tensor, templates: Tensor, weights: Tensor) -> "Discriminant":
+        """With these samples taken into their templates' means. The metric stays."""
+        support = self.support.index_add(0, templates, weights)
+        shares = (weights / support[templates])[:, None, None]
+        steps = (_unit(samples, self.metric) - self.means[templates]) * shares
+        return replace(self, means=self.means.index_add(0, templates, steps), support=support)
+
     def matched(self, tokens: Tensor, templates: Tensor) -> Tensor:
         """For each photo, the token that each part of its template matches: `(photos, parts, dims)`."""
         if tokens.shape[1] == 1:

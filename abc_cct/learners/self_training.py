@@ -39,6 +39,8 @@ class View:
 
     Catalog picture `i` gives the parts `anchors[i]` to template `templates[i]`, and `owners` has each
     template's class. `tokens` is `(photos, tokens, dims)`, for the pool pictures at the indices `rows`.
+    With a `prior`, only the templates of this catalog learn, and the rest of it stays as it is. `usual` is
+    what the anchors were chosen to differ from.
     """
 
     anchors: Tensor
@@ -46,6 +48,8 @@ class View:
     owners: Tensor
     tokens: Tensor
     rows: Tensor
+    prior: Discriminant | None = None
+    usual: Tensor | None = None
 
     @classmethod
     def of_whole_pictures(cls, catalog: Tensor, labels: Tensor, pool: Tensor) -> "View":
@@ -60,7 +64,13 @@ class _ViewModel:
     def __init__(self, view: View, config: SelfTrainingConfig) -> None:
         self.view, self._config = view, config
         self._anchor_weights = torch.ones(len(view.anchors)) * config.catalog_weight
-        self.use(solve(view.anchors, view.templates, self._anchor_weights, view.owners, config.shrinkage))
+        self.use(self._solve(view.anchors, view.templates, self._anchor_weights))
+
+    def _solve(self, samples: Tensor, templates: Tensor, weights: Tensor) -> Discriminant:
+        if self.view.prior is None:
+            return solve(samples, templates, weights, self.view.owners, self._config.shrinkage)
+        ours = torch.isin(templates, self.view.templates)
+        return self.view.prior.absorbed(samples[ours], templates[ours], weights[ours])
 
     def use(self, discriminant: Discriminant) -> None:
         self._template_scores = discriminant.template_scores(self.view.tokens)
@@ -79,11 +89,7 @@ class _ViewModel:
         templates = self._template_scores[used].masked_fill(of_other_class, -torch.inf).argmax(dim=1)
         samples = torch.cat([view.anchors, self.discriminant.matched(view.tokens[used], templates)])
         weights = torch.cat([self._anchor_weights, pool_weights[view.rows][used]])
-        self.use(
-            solve(
-                samples, torch.cat([view.templates, templates]), weights, view.owners, self._config.shrinkage
-            )
-        )
+        self.use(self._solve(samples, torch.cat([view.templates, templates]), weights))
 
 # %% ../../nbs/learners/self_training.ipynb #b92b4b4a
 class SelfTrainer:

@@ -131,13 +131,13 @@ class Trainer:
     def scores(self) -> Tensor:
         return self.predict(self.pool)
 
-    def features(self) -> Tensor:
-        return self._evaluate(self.descent.averaged().features, self.pool)
+    def features(self, pixels: Pixels | None = None) -> Tensor:
+        """Of the pool, or of other `pixels`."""
+        return self._evaluate(self.descent.averaged().features, self.pool if pixels is None else pixels)
 
     def global_distance(self) -> CosineDistance:
         """The paper's `d_global` over the catalog and the pool, from the network as it now is."""
-        catalog = self._evaluate(self.descent.averaged().features, self.catalog)
-        return CosineDistance(torch.cat([catalog, self.features()]))
+        return CosineDistance(torch.cat([self.features(self.catalog), self.features()]))
 
     def state_dict(self) -> dict[str, Any]:
         """A state that is not finite is never handed out, so it cannot replace a good checkpoint."""

@@ -18,7 +18,7 @@ _MARKER = "ABOUT-THIS-DEMO.txt"
 
 # %% ../../nbs/recognizer/demo.ipynb #414869a8
 def run_demo(folder: Path, recognizer: Recognizer, products: int = 18) -> dict[str, dict[str, Any]]:
-    """Write a turntable and its model into `folder`. Returns the evaluation without and with the pool."""
+    """Write a turntable, its model and a report. Returns the evaluation without and with the pool."""
     if any(folder.glob("*")) and not (folder / _MARKER).exists():
         raise InputError(f"{folder} exists and is not a demo, so it will not be overwritten")
     write_atomically(folder / _MARKER, b"Drawn by `abc-cct demo`, which overwrites this folder's files.\n")
@@ -28,4 +28,5 @@ def run_demo(folder: Path, recognizer: Recognizer, products: int = 18) -> dict[s
         for name, pool in [("catalog alone", None), ("with the pool", folder / "pool.csv")]
     }
     recognizer.save(folder / "model")
+    recognizer.report(folder / "report.html", folder / "test.csv")
     return results

@@ -76,8 +76,15 @@ def fit_paper(
     backbone = load_backbone(weights, data.catalog.squares.shape[1])
     curriculum, trainer = assemble(data, backbone, FixMatch(), config, compute)
     train_resumably(curriculum, trainer, checkpoint, {"recipe": "paper", "backbone": weights.digest})
-    network = trainer.descent.averaged()
-    head = LinearEvidence(network.head.weight.detach().cpu(), network.head.bias.detach().cpu())
+    network, features = trainer.descent.averaged(), trainer.features(trainer.catalog)
+    weight, bias, center = (
+        network.head.weight.detach().cpu(),
+        network.head.bias.detach().cpu(),
+        features.mean(dim=0),
+    )
+    head = LinearEvidence(
+        weight, bias, center, rise=((features - center) * weight[data.labels]).sum(dim=1).mean()
+    )
     predictor = Predictor(data.classes, head, patches=None, temperature=1.0, threshold=None)
     return (
         OwnWeights.of(network.trunk, weights),

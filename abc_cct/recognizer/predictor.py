@@ -23,10 +23,14 @@ from ..scoring.projection import Projection
 # %% ../../nbs/recognizer/predictor.ipynb #e02b1fa9
 @dataclass(frozen=True)
 class Evidence:
-    """From one kind of backbone feature to a score for each class."""
+    """From one kind of backbone feature to a score for each class.
+
+    For patches, `usual` has the tokens of a few catalog pictures, so `add` can tell a part from a backdrop.
+    """
 
     projection: Projection
     discriminant: Discriminant
+    usual: Tensor | None = None
 
     def scores(self, tokens: Tensor) -> Tensor:
         """One photo's `(tokens, channels)` to `(1, classes)`."""
@@ -41,10 +45,15 @@ class Evidence:
 
 @dataclass(frozen=True)
 class LinearEvidence:
-    """A trained network's own head, which reads the last stage of a summary."""
+    """A trained network's own head, which reads the last stage.
+
+    For `add`, `center` is the catalog's mean there, and `rise` how far a picture's own logit is above it.
+    """
 
     weight: Tensor
     bias: Tensor
+    center: Tensor
+    rise: Tensor
 
     def scores(self, summary: Tensor) -> Tensor:
         """`(1, channels)` to `(1, classes)` logits."""

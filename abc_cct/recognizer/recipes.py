@@ -7,6 +7,7 @@ __all__ = ['Recipe']
 
 # %% ../../nbs/recognizer/recipes.ipynb #06010d8b
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -24,12 +25,14 @@ from .finetune import FinetuneConfig, fit_finetune
 from .paper import PaperConfig, fit_paper
 from .predictor import Predictor
 from .record import Record
+from .storage import BackboneIdentity, Model
+from .thumbnails import illustrated
 from .training_set import decode_training_set
 from .views import read_views
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.defaults import DEFAULT_BACKBONE, PAPER_BACKBONE, PAPER_SIZE
 from ..runtime.devices import choose_compute
-from ..runtime.errors import InputError, check_choice
+from ..runtime.errors import InputError, InputWarning, check_choice
 
 _TRAINING = ["steps", "learning_rate", "batch_size", "seed"]
 _OPTIONS = {"fast": [], "finetune": _TRAINING, "paper": [*_TRAINING, "distance", "pretrained"]}
@@ -86,10 +89,9 @@ class Recipe:
             config |= {"labeled_batch": size, "unlabeled_batch": 3 * size}
         return config
 
-    def fit(
-        self, catalog: Labeled, pool: Sequence[Picture], checkpoint: Checkpoint | None = None
+    def _train(
+        self, catalog: Labeled, pool: Sequence[Picture], checkpoint: Checkpoint | None
     ) -> tuple[Embedder, Predictor, Record]:
-        """The embedder to serve with, and what was learned."""
         default = PAPER_BACKBONE if self.recipe == "paper" else DEFAULT_BACKBONE
         name = default if self.backbone is None else os.fspath(self.backbone)
         compute = choose_compute(self.device, self.precision, training=True)
@@ -106,3 +108,14 @@ class Recipe:
                 catalog, pool, embedder, FinetuneConfig(**self._config()), compute, checkpoint
             )
         return embedder, *fit_fast(read_views(catalog, pool, embedder))
+
+    def fit(
+        self, catalog: Labeled, pool: Sequence[Picture], checkpoint: Checkpoint | None = None
+    ) -> tuple[Model, Embedder]:
+        """The model with all that a report needs, and the embedder to serve it with."""
+        embedder, predictor, record = self._train(catalog, pool, checkpoint)
+        record, baseline = illustrated(record, catalog, pool), None
+        if record.photos and not self.trains:  # A trained backbone has seen the pool.
+            with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given above.
+                baseline = fit_fast(read_views(catalog, [], embedder))[0]
+        return Model(self.settings(), BackboneIdentity.of(embedder), predictor, record, baseline), embedder

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,17 +18,28 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from ..data.collections import Label, Source, read_labeled, read_unlabeled
-from ..data.images import UnreadablePictureError
+from ..data.images import Picture, UnreadablePictureError
+from .diagnosis import Diagnosis, diagnose, try_on
 from .predictor import Prediction
 from .recipes import Recipe
 from .record import Record
+from .revision import add_to_model, remove_from_model
 from .storage import BackboneIdentity, Model, load_model, save_model
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.errors import InputError, warn
 from ..runtime.processes import is_first_process
-from ..scoring.metrics import evaluation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # %% ../../nbs/recognizer/recognizer.ipynb #f14aa99c
+def _read_pool(pool: Source | None) -> list[Picture]:
+    photos = [] if pool is None else read_unlabeled(pool)
+    if pool is not None and not photos:
+        warn("the pool holds no pictures, so only the catalog is used")
+    return photos
+
+
 class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Recognizes products from a labeled catalog and an unlabeled pool of photos.
 
@@ -89,17 +100,28 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         if resume and checkpoint is None:
             raise InputError("resume needs a checkpoint: give the file that the interrupted fit was given")
-        labeled, photos = read_labeled(catalog, labels), [] if pool is None else read_unlabeled(pool)
-        if pool is not None and not photos:
-            warn("the pool holds no pictures, so only the catalog is used")
+        labeled, photos = read_labeled(catalog, labels), _read_pool(pool)
         saves = (
             None
             if checkpoint is None
             else Checkpoint(Path(checkpoint).expanduser(), resume, checkpoint_every)
         )
-        self._embedder, predictor, record = recipe.fit(labeled, photos, saves)
-        self._model = Model(recipe.settings(), BackboneIdentity.of(self._embedder), predictor, record)
+        self._model, self._embedder = recipe.fit(labeled, photos, saves)
         self._is_copy = recipe.trains and not is_first_process()
+        return self
+
+    def add(
+        self, catalog: Source, labels: Iterable[Any] | None = None, *, pool: Source | None = None
+    ) -> Self:
+        """Learn new products, or more pictures of known ones. A `pool` teaches only those in this catalog."""
+        self._model = add_to_model(
+            self._fitted(), read_labeled(catalog, labels), _read_pool(pool), self._embedder
+        )
+        return self
+
+    def remove(self, *labels: Label) -> Self:
+        """Forget these products."""
+        self._model = remove_from_model(self._fitted(), labels)
         return self
 
     def recognize(self, photos: Source) -> list[Prediction | UnreadablePictureError]:
@@ -122,23 +144,33 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def evaluate(self, photos: Source, labels: Iterable[Any] | None = None) -> dict[str, Any]:
         """Accuracy with its 95% interval, macro F1, calibration and per-class figures."""
-        predictor, labeled = self._fitted().predictor, read_labeled(photos, labels)
-        if foreign := sorted({*map(str, labeled.labels)} - {*map(str, predictor.classes)}):
-            warn(f"labels that are not in the catalog count as wrong: {', '.join(foreign)}")
-        rows = []
-        results = predictor.recognize(labeled.pictures, self._embedder, keep=True)
-        for label, result in zip(labeled.labels, results, strict=True):
-            if isinstance(result, UnreadablePictureError):
-                warn(f"skipped: {result}")
-            else:
-                rows.append((str(label), str(result.label), result.confidence))
-        if not rows:
-            raise InputError("none of the labeled pictures can be read")
-        return evaluation(*zip(*rows, strict=True))
+        return try_on(self._fitted().predictor, read_labeled(photos, labels), self._embedder).figures
 
     def score(self, photos: Source, labels: Iterable[Any] | None = None) -> float:
         """Accuracy, as a fraction."""
         return float(self.evaluate(photos, labels)["accuracy"])
+
+    def diagnose(self, photos: Source | None = None, labels: Iterable[Any] | None = None) -> Diagnosis:
+        """What the report shows, for `abc_cct.recognizer.figures`. Labeled photos are optional."""
+        model, labeled = self._fitted(), None if photos is None else read_labeled(photos, labels)
+        return diagnose(model, labeled, self._embedder)
+
+    def report(
+        self, path: str | os.PathLike[str], photos: Source | None = None, labels: Iterable[Any] | None = None
+    ) -> None:
+        """Write one HTML page on what was learned and what to do next. Only another report is replaced."""
+        from abc_cct.recognizer.report import check_report_path, write_report
+
+        check_report_path(path := Path(path).expanduser())
+        write_report(self.diagnose(photos, labels), path)
+
+    def explain(self, photo: Source) -> "Figure":
+        """A figure of one photo, its likeliest products, and the parts of it that speak for each."""
+        from abc_cct.recognizer.explanation import plot_explanation
+
+        if len(pictures := read_unlabeled(photo)) != 1:
+            raise InputError(f"explain takes one photo, not {len(pictures)}")
+        return plot_explanation(pictures[0], self._fitted().predictor, self._embedder, self.diagnose())
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model. Only a new folder, an empty one or another model is accepted.
@@ -185,6 +217,13 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def shares_(self) -> dict[Label | None, float] | None:
         """From the record, each product's estimated share of the pool, and that of strangers under `None`."""
         return self.record_.shares(self._fitted().predictor.classes) if self.record_ else None
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_mimebundle_(**options)
+        from abc_cct.recognizer.report import summary_html
+
+        return {"text/plain": repr(self), "text/html": summary_html(self.diagnose())}
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")

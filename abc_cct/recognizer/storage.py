@@ -10,9 +10,10 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 from torch import Tensor
@@ -26,9 +27,10 @@ from ..runtime.errors import InputError, warn
 from ..runtime.files import check_writable, write_atomically
 from ..scoring.projection import Projection
 
+_Part = TypeVar("_Part")
 _FORMAT, _VERSION = "abc-cct recognizer", 1
 CHECKPOINT_NAME = "checkpoint.safetensors"
-_DATA_FILE = re.compile(r"(predictor|record|network)\.([0-9a-f]{16})\.(safetensors|json)")
+_DATA_FILE = re.compile(r"(predictor|record|network|baseline)\.([0-9a-f]{16})\.(safetensors|json)")
 
 # %% ../../nbs/recognizer/storage.ipynb #9a2b7859
 @dataclass(frozen=True)
@@ -63,12 +65,13 @@ class BackboneIdentity:
 
 @dataclass(frozen=True)
 class Model:
-    """Everything that is saved."""
+    """Everything that is saved. `baseline` is what `fast` makes of the catalog without the pool."""
 
     settings: dict[str, Any]
     backbone: BackboneIdentity
     predictor: Predictor
     record: Record | None
+    baseline: Predictor | None = None
 
 # %% ../../nbs/recognizer/storage.ipynb #db0f6d81
 def _checksum(content: bytes) -> str:
@@ -92,6 +95,10 @@ def check_destination(folder: Path) -> None:
         raise InputError(f"{folder} exists and is not a model, so it will not be overwritten")
 
 
+def _scalars(predictor: Predictor) -> dict[str, Any]:
+    return {name: value for name, value in vars(predictor).items() if name not in ("whole", "patches")}
+
+
 def _tensors(predictor: Predictor) -> dict[str, Tensor]:
     parts: dict[str, Any] = {}
     for kind, evidence in [("whole", predictor.whole), ("patches", predictor.patches)]:
@@ -102,11 +109,10 @@ def _tensors(predictor: Predictor) -> dict[str, Tensor]:
                 f"{kind}.projection": evidence.projection,
                 f"{kind}.discriminant": evidence.discriminant,
             }
-    return {
-        f"{part}.{name}": tensor.contiguous()
-        for part in parts
-        for name, tensor in asdict(parts[part]).items()
-    }
+    tensors = {f"{part}.{name}": tensor for part in parts for name, tensor in asdict(parts[part]).items()}
+    if predictor.patches and predictor.patches.usual is not None:
+        tensors["patches.usual"] = predictor.patches.usual
+    return {name: tensor.contiguous() for name, tensor in tensors.items()}
 
 # %% ../../nbs/recognizer/storage.ipynb #b92e4c7c
 def save_model(model: Model, folder: Path) -> None:
@@ -115,6 +121,8 @@ def save_model(model: Model, folder: Path) -> None:
     contents = {("predictor", "safetensors"): safetensors.torch.save(_tensors(model.predictor))}
     if own := model.backbone.own:
         contents["network", "safetensors"] = own.content
+    if model.baseline:
+        contents["baseline", "safetensors"] = safetensors.torch.save(_tensors(model.baseline))
     if model.record:
         contents["record", "json"] = json.dumps(asdict(model.record)).encode()
     files = {}
@@ -126,9 +134,7 @@ def save_model(model: Model, folder: Path) -> None:
         backbone["own"] = own.files
     elif model.backbone.revision is None:
         backbone["name"] = Path(os.path.relpath(model.backbone.name, folder.resolve())).as_posix()
-    scalars = {
-        name: value for name, value in vars(model.predictor).items() if name not in ("whole", "patches")
-    }
+    scalars = _scalars(model.predictor) | ({"baseline": _scalars(model.baseline)} if model.baseline else {})
     header = {"format": _FORMAT, "version": _VERSION, "settings": model.settings, "backbone": backbone}
     write_atomically(
         folder / "model.json", json.dumps(header | {"files": files} | scalars, indent=1).encode()
@@ -153,7 +159,7 @@ def _evidence(tensors: dict[str, Tensor], kind: str) -> Evidence:
     projection, discriminant = (
         _fields(tensors, f"{kind}.{part}.") for part in ("projection", "discriminant")
     )
-    return Evidence(Projection(**projection), Discriminant(**discriminant))
+    return Evidence(Projection(**projection), Discriminant(**discriminant), tensors.get(f"{kind}.usual"))
 
 
 def _backbone(folder: Path, header: dict[str, Any]) -> BackboneIdentity:
@@ -168,8 +174,8 @@ def _backbone(folder: Path, header: dict[str, Any]) -> BackboneIdentity:
     return backbone
 
 # %% ../../nbs/recognizer/storage.ipynb #c9161475
-def _predictor(folder: Path, header: dict[str, Any]) -> Predictor:
-    tensors = safetensors.torch.load(_read_checked(folder, header["files"]["predictor"]))
+def _predictor(content: bytes, header: dict[str, Any]) -> Predictor:
+    tensors = safetensors.torch.load(content)
     head = _fields(tensors, "whole.head.")
     whole = LinearEvidence(**head) if head else _evidence(tensors, "whole")
     patches = _evidence(tensors, "patches") if "patches.projection.basis" in tensors else None
@@ -182,9 +188,10 @@ def _predictor(folder: Path, header: dict[str, Any]) -> Predictor:
     return Predictor(list(header["classes"]), whole, patches, temperature, threshold, patch_weight)
 
 
-def _record(folder: Path, name: str | None) -> Record | None:
+def _if_there(folder: Path, name: str | None, parse: Callable[[bytes], _Part]) -> _Part | None:
+    """A part that prediction does not need."""
     try:
-        return Record.from_dict(json.loads(_read_checked(folder, name))) if name else None
+        return parse(_read_checked(folder, name)) if name else None
     except FileNotFoundError:
         return None
     except ValueError as error:
@@ -204,8 +211,13 @@ def load_model(folder: Path) -> Model:
             raise InputError(f"{folder} is not an abc-cct recognizer")
         if header["version"] > _VERSION:
             raise InputError(f"{folder} has format {header['version']}, which needs a newer abc-cct")
-        record = _record(folder, header["files"].get("record"))
-        return Model(dict(header["settings"]), _backbone(folder, header), _predictor(folder, header), record)
+        files = header["files"]
+        predictor = _predictor(_read_checked(folder, files["predictor"]), header)
+        record = _if_there(folder, files.get("record"), lambda content: Record.from_dict(json.loads(content)))
+        baseline = _if_there(
+            folder, files.get("baseline"), lambda content: _predictor(content, header["baseline"])
+        )
+        return Model(dict(header["settings"]), _backbone(folder, header), predictor, record, baseline)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

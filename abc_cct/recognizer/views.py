@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..data.collections import Labeled
 from ..data.images import Picture
-from ..distances.patches import choose_parts
+from ..distances.patches import choose_parts, usual_tokens
 from ..learners.self_training import View
 from ..nets.embedding import Embedded, Embedder
 from .training_set import TrainingSet, embed_training_set
@@ -61,7 +61,14 @@ def patch_view(data: TrainingSet[Embedded], embedder: Embedder, rows: Tensor) ->
     photos = [data.pool.pictures[row] for row in rows.tolist()]
     projection, tokens = project_patches(data.catalog.pictures, photos, embedder)
     catalog, pool = tokens.split([len(data.catalog), len(photos)])
-    return projection, View(choose_parts(catalog), torch.arange(len(catalog)), data.labels, pool, rows)
+    return projection, View(
+        choose_parts(catalog),
+        torch.arange(len(catalog)),
+        data.labels,
+        pool,
+        rows,
+        usual=usual_tokens(catalog),
+    )
 
 # %% ../../nbs/recognizer/views.ipynb #4d9b3922
 def _is_unrelated(data: TrainingSet[Embedded], embedder: Embedder) -> bool:

@@ -7,7 +7,7 @@ __all__ = ['Projection', 'whiten_summaries', 'center_summaries', 'whiten_patches
 
 # %% ../../nbs/scoring/projection.ipynb #87418acf
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -44,6 +44,15 @@ class Projection:
     def explained(self, features: Tensor) -> Tensor:
         """The share of each feature's squared length that the components hold: low if it is unfamiliar."""
         return (normalize(self._centered(features), dim=-1) @ self._components).square().sum(dim=-1)
+
+    def widened(self, features: Tensor, most: int) -> "Projection":
+        """With up to `most` more axes, as strong as the strongest, for what it drops of these `features`."""
+        centered = self._centered(features)
+        _, lengths, axes = torch.linalg.svd(
+            centered - centered @ self._components @ self._components.T, False
+        )
+        gain = self.basis.norm(dim=0).max()
+        return replace(self, basis=torch.cat([self.basis, gain * axes[lengths > 0.01][:most].T], dim=1))
 
 # %% ../../nbs/scoring/projection.ipynb #0890d775
 def _fit(samples: Tensor, widths: Sequence[int], dims: int, ridge: float | None) -> Projection:
