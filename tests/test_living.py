@@ -74,9 +74,10 @@ def test_number_labels_stay_numbers(job):
     pictures = sorted((job / "catalog").iterdir())
     model = Recognizer().fit(pictures[:2], [10, 30]).add(pictures[2:], ["2"])
     assert model.predict(pictures).tolist() == [10, 30, 2]
-    assert model.remove(10, "30").predict(pictures).tolist() == [2, 2, 2]
-    with pytest.raises(InputError, match="fit the products together"):
-        model.add(pictures[:1], [10])
+    assert model.remove([10, "30"]).predict(pictures).tolist() == [2, 2, 2]
+    assert model.add(pictures[:1], [10]).predict(pictures[::2]).tolist() == [10, 2]
+    with pytest.raises(InputError, match="fit them together"):
+        Recognizer().fit(pictures[:1], [10]).add(pictures[1:], [2, 30])
 
 
 def test_a_failed_add_changes_nothing(job, newcomer):

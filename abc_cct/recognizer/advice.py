@@ -24,9 +24,9 @@ class Advice(NamedTuple):
 def _from_labels(found: Diagnosis) -> Iterator[Advice]:
     if not found.trial:
         return
-    if found.baseline and found.trial.figures["accuracy"] < found.baseline.figures["accuracy"]:
+    if found.baseline and found.trial.figures["accuracy_interval"][1] < found.baseline.figures["accuracy"]:
         yield Advice(
-            "Fit again with other photos, or with none", "The catalog alone is more accurate than this model."
+            "Fit again with other photos, or with none", "The catalog alone is clearly more accurate."
         )
     recall = {label: row["recall"] for label, row in found.trial.figures["per_class"].items()}
     if weak := sorted(
@@ -46,7 +46,10 @@ def _from_labels(found: Diagnosis) -> Iterator[Advice]:
 
 
 _STANDINGS = {
-    "none": ("Photograph these, or give them a second catalog picture", "No pool photo was taken for them."),
+    "none": (
+        "Photograph these, or give them a second catalog picture",
+        "No pool photo was assigned to them.",
+    ),
     "few": (
         "Add a picture of another side of these",
         "They drew few photos, so the pool may not lead round them.",
@@ -62,13 +65,16 @@ def _from_record(found: Diagnosis) -> Iterator[Advice]:
     if not found.record:
         yield Advice("Fit again for a full report", "The record of this model's training has been deleted.")
         return
-    if not (total := len(found.record.photos)):
-        yield Advice("Fit with a pool of unlabeled photos", "This model knows only the views in its catalog.")
+    if not found.had_pool:
+        yield Advice(
+            "Fit with a pool of unlabeled photos", "This model has learned nothing about viewpoints."
+        )
     for standing, (action, reason) in _STANDINGS.items():
         if products := [label for label in found.classes if found.standing(label) == standing]:
             yield Advice(action, reason, products)
-    if (unassigned := len(found.photos[None])) > 0.05 * total:
-        reason = f"{unassigned:,} of the {total:,} pool photos were not taken for any product."
+    if (unassigned := len(found.photos[None])) > 0.05 * (total := len(found.record.photos)):
+        reason = f"{unassigned:,} of the {total:,} pool photos were assigned to no product."
+        reason += " If they show any, put those in the catalog and fit again."
         yield Advice("Look for missing products among the unassigned photos", reason)
     if found.record.skipped:
         yield Advice("Replace the skipped files", f"{len(found.record.skipped):,} could not be read.")

@@ -49,7 +49,7 @@ def _likeness(predictor: Predictor) -> Tensor:
 
 def closest_pairs(predictor: Predictor, count: int = 8) -> list[Pair]:
     """The most alike products. 0 is a typical pair's likeness, and 1 that of a product with itself."""
-    if len(classes := predictor.classes) < 2:
+    if len(classes := predictor.classes) < 4:  # Too few to have a typical pair.
         return []
     first, second = torch.triu_indices(len(classes), len(classes), 1)
     values = _likeness(predictor)[first, second]
@@ -105,17 +105,21 @@ class Diagnosis:
         catalog, thumbnails = (self.record.catalog, self.record.thumbnails) if self.record else ([], {})
         return {str(each.label): thumbnails[each.digest] for each in catalog if each.digest in thumbnails}
 
+    @property
+    def had_pool(self) -> bool:
+        """Whether the record shows that `fit` learned from a pool."""
+        return self.record is not None and any(step.fed for step in self.record.history)
+
     @cached_property
     def usual_count(self) -> float:
         """The median number of photos, among products that have any."""
-        return statistics.median(
-            [count for label in self.classes if (count := len(self.photos[label]))] or [0]
-        )
+        counts = [count for label in self.classes if (count := len(self.photos[label]))]
+        return statistics.median(counts) if counts and self.had_pool else 0
 
     def standing(self, label: Label) -> str:
         """`none`, `few` (under a third of the usual photos), `many` (over twice), or an empty string."""
         count, usual = len(self.photos[label]), self.usual_count
-        if count == 0:
+        if not (count and usual):
             return "none" if usual else ""
         return "few" if count < usual / 3 else "many" if count > 2 * usual + 2 else ""
 

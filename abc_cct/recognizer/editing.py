@@ -24,7 +24,7 @@ from .record import Record, make_record, portable_names
 from .training_set import TrainingSet
 from ..runtime.errors import InputError, warn
 
-_POOL_AXES = 4
+_AXES = 4
 
 # %% ../../nbs/recognizer/editing.ipynb #1f549084
 def _keep(evidence: Evidence, kept: Tensor) -> Evidence:
@@ -71,10 +71,8 @@ def _grow_whole(
     old: Evidence, places: Tensor, labels: Tensor, data: TrainingSet[Embedded]
 ) -> tuple[Evidence, View]:
     is_new = ~torch.isin(labels, places)
-    projection = old.projection.widened(data.catalog.summaries[is_new], most=len(labels))
-    projection = projection.widened(
-        data.pool.summaries[:2000], most=_POOL_AXES * len(labels[is_new].unique())
-    )
+    projection = old.projection.widened(data.catalog.summaries, most=_AXES * len(labels.unique()))
+    projection = projection.widened(data.pool.summaries[:2000], most=_AXES * len(labels[is_new].unique()))
     grown = _with_templates(old.discriminant, places, labels[is_new].unique())
     axes, rows = (
         projection.basis.shape[1] - len(grown.metric),
@@ -123,10 +121,6 @@ def add_products(
 ) -> tuple[Predictor, Record]:
     """The predictor with what `data` teaches, and the record of its pool."""
     classes = sorted({*predictor.classes, *data.classes})
-    if len(predictor.classes) == 1 < len(classes):
-        raise InputError(
-            "a model of one product has not learned to tell any apart: fit the products together"
-        )
     index = {label: number for number, label in enumerate(classes)}
     places = torch.tensor([index[label] for label in predictor.classes])
     labels = torch.tensor([index[label] for label in data.classes])[data.labels]

@@ -101,7 +101,11 @@ def plot_confusions(found: Diagnosis, most: int = 8) -> Figure:
     axes.set_yticks(
         range(len(pairs)), [f"{short(pair.first)}\nas {short(pair.second)}" for pair in pairs], fontsize=8
     )
-    axes.set(xlabel="labeled photos")
+    axes.set(
+        xlabel="labeled photos",
+        xlim=(0, pairs[0].value if pairs else 1),
+        title="" if pairs else "No mistakes",
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.invert_yaxis()
     return figure

@@ -63,7 +63,7 @@ def _as_network(predictor: Predictor, embedder: Embedder) -> Classifier:
 # %% ../../nbs/recognizer/finetune.ipynb #3aa1f215
 @dataclass(frozen=True)
 class FinetuneConfig(CurriculumConfig):
-    """The rate was chosen on validation splits."""
+    """The rate is a usual one for a pretrained ViT under SGD, and has not been tuned."""
 
     steps: int = 300
     learning_rate: float = 0.001

@@ -118,4 +118,5 @@ class Recipe:
         if record.photos and not self.trains:  # A trained backbone has seen the pool.
             with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given above.
                 baseline = fit_fast(read_views(catalog, [], embedder))[0]
-        return Model(self.settings(), BackboneIdentity.of(embedder), predictor, record, baseline), embedder
+        settings = self.settings() | ({"one_product": True} if len(predictor.classes) == 1 else {})
+        return Model(settings, BackboneIdentity.of(embedder), predictor, record, baseline), embedder

@@ -113,15 +113,18 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def add(
         self, catalog: Source, labels: Iterable[Any] | None = None, *, pool: Source | None = None
     ) -> Self:
-        """Learn new products, or more pictures of known ones. A `pool` teaches only those in this catalog."""
+        """Learn new products, or more pictures of known ones. A `pool` teaches only these."""
         self._model = add_to_model(
             self._fitted(), read_labeled(catalog, labels), _read_pool(pool), self._embedder
         )
         return self
 
-    def remove(self, *labels: Label) -> Self:
-        """Forget these products."""
-        self._model = remove_from_model(self._fitted(), labels)
+    def remove(self, *labels: Label | Iterable[Label]) -> Self:
+        """Forget these products, given one by one or as a list."""
+        lists = (
+            each if isinstance(each, Iterable) and not isinstance(each, str) else [each] for each in labels
+        )
+        self._model = remove_from_model(self._fitted(), [label for each in lists for label in each])
         return self
 
     def recognize(self, photos: Source) -> list[Prediction | UnreadablePictureError]:

@@ -56,7 +56,7 @@ def write_report(found: Diagnosis, path: Path) -> None:
     """Write the page."""
     check_report_path(path)
     plots = {}
-    if found.record and found.record.history and found.record.photos:
+    if found.had_pool:
         plots["Photos fed and pseudo-labeled while fitting"] = plot_pseudo_labels
     if found.usual_count:
         plots["Photos that each product drew"] = plot_shares

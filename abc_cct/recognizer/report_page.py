@@ -78,7 +78,7 @@ _SECTIONS = """
 <ul>{% for name in found.record.skipped[:500] %}<li>{{ name }}</li>{% endfor %}
 {% if found.record.skipped[500:] %}<li>and {{ found.record.skipped|length - 500 }} more</li>{% endif %}</ul>{% endif %}
 <h2>Products</h2>
-<p class="note">The catalog picture, framed; then some of the photos taken for it, in the order they were fed.</p>
+<p class="note">The catalog picture, framed; then some of the photos assigned to it, in the order they were fed.</p>
 {% for label in found.classes %}{% set standing = found.standing(label) %}
 <div class="product" id="product-{{ loop.index0 }}"><div><b>{{ label }}</b><br>
 <small>{% if found.record %}{{ found.photos[label]|length|count("photo") }}{% endif %}

@@ -13,11 +13,12 @@ from dataclasses import replace
 
 from ..data.collections import Label, Labeled
 from ..data.images import Picture
-from ..nets.embedding import Embedder
+from ..nets.embedding import Embedded, Embedder
 from .editing import add_products, remove_products
+from .record import Record
 from .storage import Model
 from .thumbnails import illustrated
-from .training_set import embed_training_set
+from .training_set import TrainingSet, embed_training_set
 from ..runtime.errors import InputError, warn
 
 # %% ../../nbs/recognizer/revision.ipynb #535db904
@@ -45,24 +46,48 @@ def _find_products(classes: Sequence[Label], labels: Collection[Label]) -> set[L
     return {by_text[text] for text in texts}
 
 # %% ../../nbs/recognizer/revision.ipynb #94a65736
+def _unlearned(data: TrainingSet[Embedded], record: Record) -> TrainingSet[Embedded]:
+    owner, rows = {each.digest: each.label for each in record.catalog}, []
+    for row, (picture, index) in enumerate(zip(data.catalog.pictures, data.labels.tolist(), strict=True)):
+        if picture.digest not in owner:
+            rows.append(row)
+        elif owner[picture.digest] != data.classes[index]:
+            raise InputError(f"{picture.name} is already a picture of {owner[picture.digest]!r}")
+    taught = {data.classes[index] for index in data.labels[rows].tolist()}
+    learned = {each.digest for each in record.photos if each.label in taught} | owner.keys()
+    pool = data.pool.take([row for row, each in enumerate(data.pool.pictures) if each.digest not in learned])
+    return replace(data, catalog=data.catalog.take(rows), labels=data.labels[rows], pool=pool)
+
+
+def _warn_of_shadows(model: Model, learned: Record, new: set[Label]) -> None:
+    """An old product that trained on a new one's photos keeps them, and only a new fit undoes that."""
+    before = (
+        {each.digest for each in model.record.photos if each.label is not None} if model.record else set()
+    )
+    if new and (again := sum(each.digest in before for each in learned.photos)):
+        warn(
+            f"{again} of these photos were learned as other products before; if they show new ones, fit again"
+        )
+    elif learned.photos and (unseen := sorted(new - {each.label for each in learned.photos})):
+        warn(
+            f"no pool photo was assigned to {', '.join(map(str, unseen))}; if the pool shows them, fit again"
+        )
+
+# %% ../../nbs/recognizer/revision.ipynb #2c1700b6
 def add_to_model(model: Model, catalog: Labeled, pool: Sequence[Picture], embedder: Embedder) -> Model:
     """The model with these products, or with these further pictures of them."""
     catalog = _in_terms_of(model.predictor.classes, catalog)
-    data = embed_training_set(catalog, pool, embedder)
-    known, rows = {each.digest: each.label for each in model.record.catalog} if model.record else {}, []
-    for row, (picture, index) in enumerate(zip(data.catalog.pictures, data.labels.tolist(), strict=True)):
-        if picture.digest not in known or len(data.pool):
-            rows.append(row)
-        if known.get(picture.digest, data.classes[index]) != data.classes[index]:
-            raise InputError(
-                f"{picture.name} is already a picture of {known[picture.digest]!r}: remove that product first"
-            )
-    if not rows:
-        warn("the model has all these pictures already")
+    if (new := {*catalog.labels} - {*model.predictor.classes}) and model.settings.get("one_product"):
+        raise InputError("a model fitted on one product cannot tell products apart: fit them together")
+    if model.predictor.patches and model.predictor.patches.usual is None:
+        warn("this model keeps no sample of its catalog, so added products may be missed in shops: fit again")
+    data = _unlearned(embed_training_set(catalog, pool, embedder), model.record or Record([], [], []))
+    if len(data.catalog) == 0:
+        warn("the model has all these catalog pictures already, so nothing was added")
         return model
-    data = replace(data, catalog=data.catalog.take(rows), labels=data.labels[rows])
 
     predictor, learned = add_products(model.predictor, data, embedder)
+    _warn_of_shadows(model, learned, new)
     baseline = (
         model.baseline and add_products(model.baseline, replace(data, pool=data.pool.take([])), embedder)[0]
     )
