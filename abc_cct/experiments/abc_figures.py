@@ -38,7 +38,7 @@ def format_curves(results: Mapping[str, Figures], scale: str) -> str:
             lines.append([CONTENDERS[name].title, *cells])
     return markdown_table(["Pseudo-labeled, and right, after", "1/4", "1/2", "3/4", "All steps"], lines)
 
-# %% ../../nbs/experiments/abc_figures.ipynb #43968f83
+# %% ../../nbs/experiments/abc_figures.ipynb #41657997
 def _histogram(source: str, scale: str) -> Figures:
     job = reduced_case(source, "val", scale)
     counts = np.array(count_keypoints((job.catalog + job.pool).pictures))
