@@ -92,19 +92,19 @@ def _cut_out(pixels: Tensor, dice: Dice) -> Tensor:
     )
 
 
-def strong(pixels: Tensor, dice: Dice) -> Tensor:
-    """FixMatch's strong view of `(batch, 3, size, size)` pixels."""
+def strong(pixels: Tensor, dice: Dice, recolor: bool = True) -> Tensor:
+    """FixMatch's strong view of `(batch, 3, size, size)` pixels. Without `recolor`, it keeps the colors."""
     pixels, maps = pixels.clone(), _flips_and_crops(pixels, dice)
     for _ in range(2):
         choices, strengths = dice.uniform(len(pixels), 2).T
         choices = (choices * (len(_RECOLOR) + len(_MOVE))).floor()
-        for number, recolor in enumerate(_RECOLOR.values()):
+        for number, change in enumerate(_RECOLOR.values() if recolor else []):
             if len(rows := (choices == number).nonzero()[:, 0]):
                 strength, rows = (
                     send(strengths[rows].view(-1, 1, 1, 1), pixels.device),
                     send(rows, pixels.device),
                 )
-                pixels.index_copy_(0, rows, recolor(pixels.index_select(0, rows), strength))
+                pixels.index_copy_(0, rows, change(pixels.index_select(0, rows), strength))
         for number, move in enumerate(_MOVE.values(), len(_RECOLOR)):
             maps[choices == number] @= move(2 * strengths[choices == number] - 1)
     return _cut_out(_resample(pixels, maps), dice)

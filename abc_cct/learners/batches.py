@@ -37,10 +37,10 @@ class Sample:
         with torch.autocast(self.labels.device.type, enabled=False):
             return augment.weak(self._pixels, self.dice, self.rotation)
 
-    def strong(self) -> Tensor:
+    def strong(self, recolor: bool = True) -> Tensor:
         """A new strong view."""
         with torch.autocast(self.labels.device.type, enabled=False):
-            return augment.strong(self._pixels, self.dice)
+            return augment.strong(self._pixels, self.dice, recolor)
 
 
 class Batch(NamedTuple):

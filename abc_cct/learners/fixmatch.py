@@ -30,14 +30,17 @@ def pseudo_label_loss(
 
 @dataclass(frozen=True)
 class FixMatch:
-    """A `Method`, with its paper's defaults."""
+    """A `Method`, with its paper's defaults. Without `recolor`, strong views keep their colors."""
 
     threshold: float = 0.95
     weight: float = 1.0
+    recolor: bool = True
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
         with torch.no_grad():
             confidence, guesses = network(batch.unlabeled.weak()).softmax(dim=1).max(dim=1)
         targets = guesses.masked_fill(~(confidence >= self.threshold), -1)
-        loss = pseudo_label_loss(network, batch.labeled, batch.unlabeled.strong(), targets, self.weight)
+        loss = pseudo_label_loss(
+            network, batch.labeled, batch.unlabeled.strong(self.recolor), targets, self.weight
+        )
         return Outcome(loss, targets)

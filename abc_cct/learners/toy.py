@@ -36,7 +36,8 @@ class _Script:
     def weak(self) -> Tensor:
         return torch.tensor(self.views.pop(0))
 
-    strong = weak
+    def strong(self, recolor: bool = True) -> Tensor:
+        return self.weak()
 
 
 class _Logarithm(nn.Module):
