@@ -93,9 +93,13 @@ class Contender:
     fixed: Mapping[str, Any] = field(default_factory=lambda: {"feeding": "at once"})
 
 
-def _abc(title: str, distance: str, feeding: str = "plateau") -> Contender:
+def _abc(title: str, distance: str, feeding: str = "plateau", recolor: bool = True) -> Contender:
     return Contender(
-        title, FixMatch(), "plateau_width", (0.1, 0.04), {"distance": distance, "feeding": feeding}
+        title,
+        FixMatch(recolor=recolor),
+        "plateau_width",
+        (0.1, 0.04),
+        {"distance": distance, "feeding": feeding},
     )
 
 
@@ -120,6 +124,9 @@ CONTENDERS = {
     "abc-angle-even": _abc("ABC (angle), Even-Interval", "angle", "even"),
     "abc-local-even": _abc("ABC (local), Even-Interval", "local", "even"),
     "random": _abc("Random order", "random"),
+    "fixmatch+colors": Contender("FixMatch, colors kept", FixMatch(recolor=False), "threshold", (0.95, 0.8)),
+    "abc-global+colors": _abc("ABC (global), colors kept", "global", recolor=False),
+    "random+colors": _abc("Random order, colors kept", "random", recolor=False),
 }
 
 # %% ../../nbs/experiments/abc_runs.ipynb #cf81f9ba

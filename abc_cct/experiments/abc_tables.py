@@ -29,7 +29,7 @@ class Cell:
 
     def seeds(self, scale: str) -> range:
         """Three for the paper's main claim, none for a cell that the `cpu` scale leaves out, else one."""
-        if scale != "smoke" and self.angle == "theta3" and self.name in _REPEATED:
+        if scale != "smoke" and self.angle == "theta3" and self.name.removesuffix("+colors") in _REPEATED:
             return range(3)
         is_main = self.angle == "theta3" or (
             not self.angle and self.name.startswith(("supervised", "fixmatch", "abc"))
@@ -144,11 +144,12 @@ _FEEDING = {
     "abc-local": (78.4, 81.4),
 }
 _RANKING = {"fixmatch": 65.4, "abc-angle": 75.9, "abc-local": 78.4, "abc-global": 86.5, "random": 62.3}
+_KEEPING_COLORS = {f"{name}+colors": [None] for name in ("fixmatch", "abc-global", "random")}
 
 TABLES = {
     2: Table([("MIRO", f"theta{which}") for which in "123r"], _MIRO),
     3: Table([("DRINK", "")], {name: [figure] for name, figure in _DRINK.items()}),
     4: Table([("COIL-100", "")], {name: [figure] for name, figure in _COIL.items()}),
     5: Table([("MIRO", "theta3"), ("DRINK", "")], _FEEDING),
-    6: Table([("MIRO", "theta3")], {name: [figure] for name, figure in _RANKING.items()}),
+    6: Table([("MIRO", "theta3")], {name: [figure] for name, figure in _RANKING.items()} | _KEEPING_COLORS),
 }

@@ -13,7 +13,7 @@ from .abc_runs import CONTENDERS, measure_run, source_of
 from .harness import Rows
 from ..recognizer.paper import PaperConfig
 
-_RATES = {"smoke": (0.01,), "cpu": (0.003, 0.01, 0.03), "paper": (0.01, 0.03, 0.1)}
+_RATES = {"smoke": (0.01,), "cpu": (0.003, 0.01), "paper": (0.01, 0.03, 0.1)}
 _SEED = 100
 _CHOSEN: dict[str, tuple[float, float]] = {  # The rate at `cpu` scale, and the method's own setting.
     name: (0.01, each.values[0]) for name, each in CONTENDERS.items() if "even" not in name
