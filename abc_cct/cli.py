@@ -8,12 +8,14 @@ __all__ = ['main']
 # %% ../nbs/cli.ipynb #64ce44b1
 import io
 import json
+import math
 import os
 import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -25,6 +27,7 @@ from .runtime.errors import InputError, warn
 from .runtime.files import check_writable, write_atomically
 
 if TYPE_CHECKING:
+    from abc_cct.data.images import Picture
     from abc_cct.recognizer.predictor import Prediction
 
 # %% ../nbs/cli.ipynb #9a76386e
@@ -37,6 +40,8 @@ _app = typer.Typer(
 _LABELED = "A folder of class folders, a flat folder with a file per class, a manifest, or a zip of one."
 _Catalog = Annotated[Path, Argument(help=_LABELED)]
 _Model = Annotated[Path, Argument(help="A folder that `fit` wrote.")]
+_Comparator = Annotated[Path, Argument(help="A folder that `translate` wrote.")]
+_Pictures = Annotated[Path, Argument(help="A picture, or a folder, manifest or zip of them.")]
 _Table = Annotated[Path | None, Option("--output", "-o", help="The CSV to write. [default: standard output]")]
 _BACKBONE = "A hub repository, a timm model name or a local folder."
 _TRAINED = "finetune and paper:"
@@ -48,7 +53,7 @@ _Precision = Annotated[Literal["auto", "float32", "bfloat16", "float16"], Option
 
 # %% ../nbs/cli.ipynb #61dc1d3a
 _PREDICTIONS = "path,label,confidence,known,label_2,confidence_2,label_3,confidence_3,error"
-_RANKS = "path,rank"
+_RANKS, _SCORES, _MATCHES, _GROUPS = "path,rank", "a,b,score", "path,label,score,error", "path,group"
 
 
 def _check_table(output: Path | None, header: str) -> None:
@@ -61,15 +66,21 @@ def _check_table(output: Path | None, header: str) -> None:
     check_writable(output.parent)
 
 
-def _write_table(output: Path | None, header: str, rows: Iterable[tuple[str, Sequence[object]]]) -> None:
+def _write_table(output: Path | None, header: str, rows: Iterable[Sequence[object]]) -> None:
+    """A picture in a row is written as its path, from where the table is."""
+    from abc_cct.data.images import Picture
     from abc_cct.data.manifests import format_csv
 
-    def located(name: str) -> str:
-        if output is None or Path(name).is_absolute():
-            return name
-        return os.path.relpath(name, output.parent.resolve())
+    def written(cell: object) -> object:
+        if not isinstance(cell, Picture):
+            return cell
+        return (
+            cell.name
+            if output is None or Path(cell.name).is_absolute()
+            else os.path.relpath(cell.name, output.parent.resolve())
+        )
 
-    table = format_csv(header.split(","), ([located(name), *cells] for name, cells in rows))
+    table = format_csv(header.split(","), ([*map(written, row)] for row in rows))
     content = table.encode(errors="surrogateescape")
     if output:
         write_atomically(output, content)
@@ -77,9 +88,23 @@ def _write_table(output: Path | None, header: str, rows: Iterable[tuple[str, Seq
         print(content.decode(errors="replace").replace("\r\n", "\n"), end="")
 
 
+def _read_pictures(*paths: Path) -> "list[Picture]":
+    from abc_cct.data.collections import read_unlabeled
+
+    if not (pictures := read_unlabeled(paths)):
+        raise InputError(f"no pictures in {', '.join(map(str, paths))}")
+    return pictures
+
+
+def _warn_of_faults(results: Sequence[object], *paths: Path) -> None:
+    for fault in (faults := [result for result in results if isinstance(result, InputError)]):
+        warn(str(fault))
+    if len(faults) == len(results):
+        raise InputError(f"no picture in {', '.join(map(str, paths))} can be read")
+
+
 def _prediction_cells(result: "Prediction | InputError") -> list[object]:
     if isinstance(result, InputError):
-        warn(str(result))
         return ["", "", "false", "", "", "", "", str(result)]
     cells: list[object] = [result.label, round(result.confidence, 4), str(result.known).lower()]
     cells += [cell for label, confidence in result.alternatives for cell in (label, round(confidence, 4))]
@@ -112,10 +137,11 @@ def _fit(
 ) -> None:
     """Train a recognizer."""
     from abc_cct.recognizer.recognizer import Recognizer
-    from abc_cct.recognizer.storage import CHECKPOINT_NAME, check_destination
+    from abc_cct.recognizer.storage import RECOGNIZER
+    from abc_cct.runtime.bundles import CHECKPOINT_NAME
     from abc_cct.runtime.processes import is_first_process
 
-    check_destination(output)
+    RECOGNIZER.check_destination(output)
     model = Recognizer(recipe=recipe, backbone=backbone, size=size, device=device, precision=precision)
     model.set_params(steps=steps, learning_rate=learning_rate, batch_size=batch_size, seed=seed)
     model.set_params(distance=distance, pretrained=pretrained)
@@ -143,19 +169,16 @@ def _predict(
     precision: _Precision = "auto",
 ) -> None:
     """Label photos, one CSV row each."""
-    from abc_cct.data.collections import read_unlabeled
     from abc_cct.recognizer.recognizer import Recognizer
 
     _check_table(output, _PREDICTIONS)
-    if not (pictures := read_unlabeled(photos)):
-        raise InputError(f"no pictures in {', '.join(map(str, photos))}")
+    pictures = _read_pictures(*photos)
     results = Recognizer.load(model, backbone=backbone, device=device, precision=precision).recognize(
         pictures
     )
-    rows = [(each.name, _prediction_cells(result)) for each, result in zip(pictures, results, strict=True)]
+    rows = [[each, *_prediction_cells(result)] for each, result in zip(pictures, results, strict=True)]
     _write_table(output, _PREDICTIONS, rows)
-    if all(isinstance(result, InputError) for result in results):
-        raise InputError(f"no picture in {', '.join(map(str, photos))} can be read")
+    _warn_of_faults(results, *photos)
 
 
 @_app.command("evaluate")
@@ -228,6 +251,9 @@ def _rank(
     distance: Annotated[Literal["angle", "local", "global", "patch", "random"], Option()] = "global",
     set_distance: Annotated[Literal["mean", "min"], Option(help="From a picture to a bag.")] = "mean",
     descriptor: Annotated[Literal["akaze", "sift", "kaze", "orb"], Option(help="For `local`.")] = "akaze",
+    comparator: Annotated[
+        Path | None, Option(help="Rank by this comparator, in place of --distance.")
+    ] = None,
     seed: Annotated[int, Option(help="For `random`.", min=0, max=2**32)] = 0,
     backbone: _Backbone = DEFAULT_BACKBONE,
     size: _Size = None,
@@ -235,27 +261,151 @@ def _rank(
     precision: _Precision = "auto",
 ) -> None:
     """Write the order in which ABC would feed the pool."""
-    from abc_cct.data.collections import read_labeled, read_unlabeled
+    from abc_cct.comparison.comparator import Comparator
+    from abc_cct.data.collections import read_labeled
     from abc_cct.nets.embedding import Embedder
     from abc_cct.recognizer.ordering import order_pool
 
     _check_table(output, _RANKS)
-    labeled, photos = read_labeled(catalog), read_unlabeled(pool)
-    if not photos:
-        raise InputError(f"no pictures in {pool}")
-    embedder = Embedder(backbone, size, device, precision) if distance in ("global", "patch") else None
+    labeled, photos = read_labeled(catalog), _read_pictures(pool)
+    embedder = (
+        Embedder(backbone, size, device, precision)
+        if distance in ("global", "patch") and not comparator
+        else None
+    )
+    measure = (
+        Comparator.load(comparator, device=device, precision=precision).distance if comparator else distance
+    )
     ordered = order_pool(
         labeled,
         photos,
-        distance,
+        measure,
         set_distance=set_distance,
         descriptor=descriptor,
         embedder=embedder,
         seed=seed,
     )
-    _write_table(output, _RANKS, [(picture.name, [rank]) for rank, picture in enumerate(ordered, 1)])
+    _write_table(output, _RANKS, [[picture, rank] for rank, picture in enumerate(ordered, 1)])
 
 # %% ../nbs/cli.ipynb #f81a5649
+@_app.command("translate")
+def _translate(
+    source: Annotated[Path, Argument(help=f"Labeled pictures of other things. {_LABELED}")],
+    pool: Annotated[Path, Argument(help="Unlabeled pictures of yours: a folder, manifest or zip.")],
+    output: Annotated[Path, Option("--output", "-o", help="The comparator folder to write.")],
+    labeled: Annotated[Path | None, Option(help="Labeled pictures of yours, if you have any.")] = None,
+    config: Annotated[Literal["default", "paper"], Option(help="paper needs a GPU.")] = "default",
+    backbone: Annotated[str | None, Option(help="A DINOv2 or ViT: a hub repository or a folder.")] = None,
+    size: Annotated[int | None, Option(help="The side of the network's input. [default: 112]")] = None,
+    steps: Annotated[int | None, Option(help="The length of training. [default: 1000]", min=1)] = None,
+    learning_rate: Annotated[float | None, Option(help="The classifier's. [default: 0.0001]")] = None,
+    batch_size: Annotated[int | None, Option(help="Pairs a step. [default: 32]", min=2)] = None,
+    seed: Annotated[int | None, Option(help="Seeds all choices.", min=0, max=2**32)] = None,
+    cross_attention: Annotated[bool, Option(help="CROSSHELP")] = True,
+    discriminator: Annotated[bool, Option(help="DISCHELP")] = True,
+    resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
+    checkpoint_every: Annotated[float, Option(help="Seconds between saves.", min=0)] = 60,
+    device: _Device = "auto",
+    precision: _Precision = "auto",
+) -> None:
+    """Train a comparator by CCT-Net."""
+    from abc_cct.comparison.comparator import Comparator
+    from abc_cct.comparison.saving import COMPARATOR
+    from abc_cct.runtime.bundles import CHECKPOINT_NAME
+    from abc_cct.runtime.processes import is_first_process
+
+    COMPARATOR.check_destination(output)
+    model = Comparator(config=config, backbone=backbone, size=size, device=device, precision=precision)
+    model.set_params(steps=steps, learning_rate=learning_rate, batch_size=batch_size, seed=seed)
+    model.set_params(cross_attention=cross_attention, discriminator=discriminator)
+    checkpoint, photos = output / CHECKPOINT_NAME, _read_pictures(pool)
+    model.fit(
+        source,
+        pool=photos,
+        labeled=labeled,
+        checkpoint=checkpoint,
+        resume=resume,
+        checkpoint_every=checkpoint_every,
+    )
+    if is_first_process():
+        model.save(output)
+        checkpoint.unlink(missing_ok=True)
+        print(f"Saved {output} after {len(model.losses_)} steps.")
+
+# %% ../nbs/cli.ipynb #170712e7
+@_app.command("compare")
+def _compare(
+    comparator: _Comparator,
+    a: _Pictures,
+    b: _Pictures,
+    output: _Table = None,
+    backbone: _MovedBackbone = None,
+    device: _Device = "auto",
+    precision: _Precision = "auto",
+) -> None:
+    """Score every picture of A against every one of B, from 0 (different) to 1 (the same thing)."""
+    from abc_cct.comparison.comparator import Comparator
+
+    _check_table(output, _SCORES)
+    sides = _read_pictures(a), _read_pictures(b)
+    scores = Comparator.load(comparator, backbone=backbone, device=device, precision=precision).compare(
+        *sides
+    )
+    cells = ["" if math.isnan(score) else round(score, 4) for score in scores.flatten().tolist()]
+    _write_table(output, _SCORES, ([*pair, cell] for pair, cell in zip(product(*sides), cells, strict=True)))
+    if {*cells} == {""}:
+        raise InputError(f"no pair of {a} and {b} can be read")
+
+
+@_app.command("classify")
+def _classify(
+    comparator: _Comparator,
+    catalog: _Catalog,
+    photos: _Pictures,
+    output: _Table = None,
+    backbone: _MovedBackbone = None,
+    device: _Device = "auto",
+    precision: _Precision = "auto",
+) -> None:
+    """Label photos by comparing them with a catalog, which the comparator need not have seen."""
+    from abc_cct.comparison.comparator import Comparator
+
+    _check_table(output, _MATCHES)
+    pictures = _read_pictures(photos)
+    results = Comparator.load(comparator, backbone=backbone, device=device, precision=precision).classify(
+        pictures, catalog
+    )
+    cells = [
+        ["", "", str(each)] if isinstance(each, InputError) else [each.label, round(each.score, 4), ""]
+        for each in results
+    ]
+    _write_table(output, _MATCHES, ([picture, *row] for picture, row in zip(pictures, cells, strict=True)))
+    _warn_of_faults(results, photos)
+
+
+@_app.command("group")
+def _group(
+    comparator: _Comparator,
+    photos: _Pictures,
+    count: Annotated[int, Option(help="How many groups to make.", min=1)],
+    output: _Table = None,
+    backbone: _MovedBackbone = None,
+    device: _Device = "auto",
+    precision: _Precision = "auto",
+) -> None:
+    """Sort photos into numbered groups, without any label."""
+    from abc_cct.comparison.comparator import Comparator
+
+    _check_table(output, _GROUPS)
+    pictures = _read_pictures(photos)
+    groups = Comparator.load(comparator, backbone=backbone, device=device, precision=precision).group(
+        pictures, count
+    )
+    _write_table(
+        output, _GROUPS, zip(pictures, ("" if group < 0 else group for group in groups), strict=True)
+    )
+
+# %% ../nbs/cli.ipynb #19066948
 @_app.command("demo")
 def _demo(
     output: Annotated[Path, Option("--output", "-o", help="The folder to write.")] = Path("demo"),
@@ -301,8 +451,13 @@ def _reproduce(
 
 @_app.command("download")
 def _download(
-    dataset: Annotated[Literal["coil-100", "eth80", "grocery-store", "miro"], Argument()],
-    url: Annotated[str | None, Option(help="A mirror, or a file: address of the archive.")] = None,
+    dataset: Annotated[
+        Literal["coil-100", "eth80", "grocery-store", "miro", "mnist", "cifar-10", "stl-10", "oxford-pets"],
+        Argument(),
+    ],
+    url: Annotated[
+        str | None, Option(help="A mirror or a file: address: the archive, or the folder of several.")
+    ] = None,
     sha256: Annotated[str | None, Option(help="Its checksum. [default: the published one, if any]")] = None,
 ) -> None:
     """Fetch a public data set into ABC_CCT_DATA. Its data card gives its terms."""
@@ -310,7 +465,7 @@ def _download(
 
     print(download_dataset(dataset, url, sha256))
 
-# %% ../nbs/cli.ipynb #19066948
+# %% ../nbs/cli.ipynb #993395ca
 def _say(kind: str, message: object) -> None:
     print(f"abc-cct: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
 

@@ -174,8 +174,10 @@ def _checked_labels(labels: Iterable[Any], count: int) -> list[Label]:
     return [unicodedata.normalize("NFC", label) if isinstance(label, str) else label for label in plain]
 
 
-def read_labeled(source: Source, labels: Iterable[Any] | None = None) -> Labeled:
+def read_labeled(source: Source | Labeled, labels: Iterable[Any] | None = None) -> Labeled:
     """A labeled folder, manifest or zip; or any pictures, with their `labels` in the same order."""
+    if isinstance(source, Labeled):
+        return read_labeled(source.pictures, source.labels if labels is None else labels)
     entries = _entries(source, labeled=labels is None)
     given = [label for _, label in entries] if labels is None else _checked_labels(labels, len(entries))
     pairs = [(picture, label) for (picture, _), label in zip(entries, given, strict=True)]

@@ -13,38 +13,54 @@ import tempfile
 import urllib.request
 import zipfile
 import zlib
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from .categories import CATEGORY_SETS, load_categories
 from .datasets import data_folder, read_layout
 from ..runtime.errors import InputError, check_choice
 from ..runtime.files import check_writable
 from ..runtime.progress import progress
 
 # %% ../../nbs/data/downloads.ipynb #7da9b498
-@dataclass(frozen=True)
-class _Archive:
-    url: str
-    sha256: str | None = None
-
-
-_ARCHIVES = {
-    "coil-100": _Archive(
-        "http://www.cs.columbia.edu/CAVE/databases/SLAM_coil-20_coil-100/coil-100/coil-100.zip",
-        "fcb4b8b01c0778f416d8d7a09f45082c4f7075cc74743dcddd5c44307bd4afe7",
-    ),
-    "eth80": _Archive(
-        "https://datasets.d2.mpi-inf.mpg.de/eth80/eth80-cropped256.tgz",
-        "3552a8199bbf011bcc795364496430dbf936816f89b96ddb7a28af67cc6e6c95",
-    ),
-    "grocery-store": _Archive("https://github.com/marcusklasson/GroceryStoreDataset/archive/HEAD.zip"),
-    "miro": _Archive("https://data.airc.aist.go.jp/kanezaki.asako/data/MIRO.zip"),
+_MNIST, _PETS = (
+    "https://ossci-datasets.s3.amazonaws.com/mnist",
+    "https://www.robots.ox.ac.uk/~vgg/data/pets/data",
+)
+_ARCHIVES: dict[str, dict[str, str | None]] = {  # Each address, with its SHA-256 or MD5.
+    "coil-100": {
+        "http://www.cs.columbia.edu/CAVE/databases/SLAM_coil-20_coil-100/coil-100/coil-100.zip": (
+            "fcb4b8b01c0778f416d8d7a09f45082c4f7075cc74743dcddd5c44307bd4afe7"
+        )
+    },
+    "eth80": {
+        "https://datasets.d2.mpi-inf.mpg.de/eth80/eth80-cropped256.tgz": (
+            "3552a8199bbf011bcc795364496430dbf936816f89b96ddb7a28af67cc6e6c95"
+        )
+    },
+    "grocery-store": {"https://github.com/marcusklasson/GroceryStoreDataset/archive/HEAD.zip": None},
+    "miro": {"https://data.airc.aist.go.jp/kanezaki.asako/data/MIRO.zip": None},
+    "mnist": {
+        f"{_MNIST}/train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+        f"{_MNIST}/train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",
+        f"{_MNIST}/t10k-images-idx3-ubyte.gz": "9fb629c4189551a2d022fa330f9573f3",
+        f"{_MNIST}/t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
+    },
+    "cifar-10": {
+        "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz": "c32a1d4ab5d03f1284b67883e8d87530"
+    },
+    "stl-10": {
+        "http://ai.stanford.edu/~acoates/stl10/stl10_binary.tar.gz": "91f7769df0f17e558f3565bffb0c7dfb"
+    },
+    "oxford-pets": {
+        f"{_PETS}/images.tar.gz": "5c4f3ee8e5d25df40f4fd59a7f44e54c",
+        f"{_PETS}/annotations.tar.gz": "95a8c909bbe2e81eed6a22bccdf3f68f",
+    },
 }
 
 # %% ../../nbs/data/downloads.ipynb #a644ef6e
-def _fetch(url: str, sha256: str | None, path: Path) -> None:
-    digest = hashlib.sha256()
+def _fetch(url: str, checksum: str | None, path: Path) -> None:
+    digest = hashlib.md5(usedforsecurity=False) if checksum and len(checksum) == 32 else hashlib.sha256()
     try:
         with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as file:
             for mebibyte in progress(iter(partial(response.read, 2**20), b""), "Downloading (MiB)"):
@@ -54,37 +70,54 @@ def _fetch(url: str, sha256: str | None, path: Path) -> None:
                 raise OSError("the connection closed early")
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise InputError(f"cannot download {url}: {error}") from error
-    if sha256 and digest.hexdigest() != sha256.lower():
-        raise InputError(f"{url} has the SHA-256 {digest.hexdigest()}, not the expected {sha256}")
+    if checksum and digest.hexdigest() != checksum.lower():
+        raise InputError(f"{url} has the checksum {digest.hexdigest()}, not the expected {checksum}")
 
 
 def _unpack(archive: Path, folder: Path) -> None:
     """Neither reader writes outside `folder`."""
-    if zipfile.is_zipfile(archive):
+    if archive.name.endswith("-ubyte.gz"):  # MNIST's files are read as they come.
+        archive.rename(folder / archive.name)
+    elif zipfile.is_zipfile(archive):
         with zipfile.ZipFile(archive) as zipped:
             zipped.extractall(folder)
     else:
         with tarfile.open(archive) as tar:
             tar.extractall(folder, filter="data")
 
+# %% ../../nbs/data/downloads.ipynb #c096a1ed
+def _addresses(name: str, url: str | None, sha256: str | None) -> list[tuple[str, str, str | None]]:
+    """Each file's name, where to get it, and its checksum."""
+    files = [(address.rpartition("/")[2], address, checksum) for address, checksum in _ARCHIVES[name].items()]
+    if len(files) == 1:
+        return [(file, url or address, sha256 or checksum) for file, address, checksum in files]
+    if sha256:
+        raise InputError(f"{name} has {len(files)} files, so one checksum cannot stand for it")
+    return [
+        (file, f"{url.rstrip('/')}/{file}" if url else address, checksum) for file, address, checksum in files
+    ]
+
 
 def download_dataset(name: str, url: str | None = None, sha256: str | None = None) -> Path:
     """Fetch a public set unless it is there, and give its folder. `url` and `sha256` are for a mirror."""
     check_choice("data set", name, _ARCHIVES)
-    folder, url = data_folder() / name, url or _ARCHIVES[name].url
+    folder, check = data_folder() / name, load_categories if name in CATEGORY_SETS else read_layout
     if folder.exists():
-        read_layout(name, folder)
+        check(name, folder)
         return folder
     check_writable(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=folder.parent) as scratch:
-        archive, unpacked = Path(scratch, "archive"), Path(scratch, name)
-        _fetch(url, sha256 or _ARCHIVES[name].sha256, archive)
+        (unpacked := Path(scratch, name)).mkdir()
+        files = _addresses(name, url, sha256)
+        for file, address, checksum in files:
+            _fetch(address, checksum, Path(scratch, file))
         try:
-            _unpack(archive, unpacked)
-            read_layout(name, unpacked)
+            for file, *_ in files:
+                _unpack(Path(scratch, file), unpacked)
+            check(name, unpacked)
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError, InputError) as error:
             reason = str(error).splitlines()[0].replace(str(unpacked), "it")
-            raise InputError(f"{url} is not an archive of {name}: {reason}") from error
+            raise InputError(f"{url or files[0][1]} is not an archive of {name}: {reason}") from error
         unpacked.rename(folder)
     return folder

@@ -31,11 +31,11 @@ from ..learners.mixmatch import MixMatch
 from ..learners.pi_model import PiModel
 from ..learners.supervised import Supervised
 from ..learners.trainer import DivergedError, Trainer
+from ..learners.training_set import TrainingSet, decode_training_set
 from ..learners.vat import VAT
 from ..nets.backbones import load_backbone
 from ..nets.weights import find_weights, random_weights
 from ..recognizer.paper import PaperConfig, assemble
-from ..recognizer.training_set import TrainingSet, decode_training_set
 from ..runtime.defaults import PAPER_BACKBONE, PAPER_SIZE
 from ..runtime.devices import choose_compute
 from ..scoring.metrics import evaluation

@@ -21,10 +21,10 @@ from .cases import load_case
 from .harness import Figures, Rows, score_predictor
 from ..learners.discriminant import solve
 from ..learners.self_training import SelfTrainingConfig
+from ..learners.training_set import embed_training_set
 from ..nets.embedding import Embedder
 from ..recognizer.fast import FastConfig, fit_fast
 from ..recognizer.predictor import Evidence, Predictor
-from ..recognizer.training_set import embed_training_set
 from ..recognizer.views import Views, choose_views, patch_view, whole_view
 
 # %% ../../nbs/experiments/ablation.ipynb #749c3f33

@@ -17,11 +17,11 @@ from ..data.collections import Label
 from ..data.splits import Job
 from .cases import load_case
 from .harness import Figures, Rows
+from ..learners.training_set import embed_training_set
 from ..nets.embedding import Embedder
 from ..recognizer.editing import add_products, remove_products
 from ..recognizer.fast import fit_fast
 from ..recognizer.predictor import Predictor
-from ..recognizer.training_set import embed_training_set
 from ..recognizer.views import read_views
 
 # %% ../../nbs/experiments/living.ipynb #c679e971

@@ -15,6 +15,7 @@ from abc_cct.experiments import (
     abc_tuning,
     ablation,
     accuracy,
+    comparing,
     finetuning,
     living,
     peers,
@@ -43,6 +44,7 @@ _EXPERIMENTS = {
     "living": Experiment(living.rows, "living"),
     "finetuning": Experiment(finetuning.rows, "finetuning", _EVERY_SCALE),
     "abc-tuning": Experiment(abc_tuning.rows, "abc-tuning", _EVERY_SCALE),
+    "comparing": Experiment(comparing.rows, "cct", _EVERY_SCALE, comparing.format_results),
     **{
         f"abc-table{number}": Experiment(table.rows, "abc", _EVERY_SCALE, table.format)
         for number, table in abc_tables.TABLES.items()

@@ -22,9 +22,9 @@ from torch.nn.functional import normalize
 
 from .cases import load_case
 from .harness import Figures, Rows
+from ..learners.training_set import embed_training_set
 from ..nets.embedding import Embedder
 from ..nets.weights import load_vit
-from ..recognizer.training_set import embed_training_set
 from ..runtime.errors import warn
 from ..scoring.metrics import evaluation
 from ..scoring.projection import whiten_summaries

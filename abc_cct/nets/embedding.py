@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
 from ..data.clutter import clutter
 from ..data.images import Picture, UnreadablePictureError, letterbox
@@ -36,6 +37,13 @@ class Features(NamedTuple):
     clutter: float
     patches: Tensor | None
 
+    def joined(self, grid: int) -> Tensor:
+        """The summary, and after it the patches averaged into `grid` rows and columns."""
+        if not grid or self.patches is None:
+            return self.summary
+        pooled = adaptive_avg_pool2d(self.patches.permute(2, 0, 1).float(), grid)
+        return torch.cat([self.summary, pooled.permute(1, 2, 0).flatten().half()])
+
 
 @dataclass(frozen=True)
 class Embedded:
@@ -47,6 +55,13 @@ class Embedded:
 
     def __len__(self) -> int:
         return len(self.pictures)
+
+    def __add__(self, other: "Embedded") -> "Embedded":
+        summaries, busy = (
+            torch.cat([self.summaries, other.summaries]),
+            torch.cat([self.clutter, other.clutter]),
+        )
+        return Embedded(self.pictures + other.pictures, summaries, busy)
 
     def take(self, indices: Sequence[int]) -> "Embedded":
         """The pictures at `indices`."""
@@ -79,10 +94,10 @@ def _prefetched(
 
 # %% ../../nbs/nets/embedding.ipynb #1d0f3b3b
 class _CachedNetwork:
-    def __init__(self, backbone: Backbone, compute: Compute, method: dict[str, Any]) -> None:
-        self.backbone, self.compute = backbone, compute
+    def __init__(self, backbone: Backbone, compute: Compute, method: dict[str, Any], stage: int) -> None:
+        self.backbone, self.compute, self.stage = backbone, compute, stage
         backbone.network.to(compute.device)
-        kinds = ("summary", "patches", "clutter")
+        kinds = ("summary", f"patches {stage}", "clutter")
         self.summaries, self.patches, self.clutter = (ArrayCache({"kind": kind, **method}) for kind in kinds)
 
     def prepare(self, picture: Picture, patches: _Patches, keep: bool) -> _Prepared:
@@ -113,7 +128,7 @@ class _CachedNetwork:
         with self.compute.autocast():
             stages = list(self.backbone.stages(pixels.permute(0, 3, 1, 2)))
         summaries = torch.cat([stage.summary for stage in stages], dim=1).to("cpu", torch.float16)
-        grids = stages[(len(stages) - 1) // 2].patches.permute(0, 2, 3, 1).half()
+        grids = stages[self.stage].patches.permute(0, 2, 3, 1).half()
         if not (summaries.isfinite().all() and grids.isfinite().all()):
             raise InputError(f"the backbone gives non-finite features in precision {self.compute.precision}")
         features = []
@@ -136,6 +151,8 @@ class Embedder:
         device: str = "auto",
         precision: str = "auto",
         revision: str | None = None,
+        *,
+        patch_stage: int | None = None,
     ) -> None:
         self.compute = choose_compute(device, precision)
         self.weights = find_weights(backbone, revision) if isinstance(backbone, str) else backbone
@@ -152,7 +169,10 @@ class Embedder:
                 stage.summary.shape[1] for stage in net.stages(torch.zeros(1, 3, net.size, net.size))
             ]
         method = {"weights": self.weights.digest, "precision": self.compute.precision, **self.preprocessing}
-        self._network = _CachedNetwork(net, self.compute, method)
+        self.patch_stage = (
+            (len(self.widths) - 1) // 2 if patch_stage is None else patch_stage % len(self.widths)
+        )
+        self._network = _CachedNetwork(net, self.compute, method, self.patch_stage)
 
     def stream(
         self, pictures: Sequence[Picture], patches: _Patches = "never", *, keep: bool = True
@@ -169,17 +189,24 @@ class Embedder:
         return progress(results(), "Embedding", total=len(pictures))
 
     def summarize(
-        self, pictures: Sequence[Picture], patches: _Patches = "never"
+        self, pictures: Sequence[Picture], patches: _Patches = "never", *, grid: int = 0, keep: bool = True
     ) -> tuple[Embedded, dict[Picture, UnreadablePictureError]]:
-        """The readable pictures, and the fault of each other one. Any `patches` go to the cache for later."""
-        summaries = torch.empty(len(pictures), sum(self.widths), dtype=torch.float16)
+        """The readable pictures, and the fault of each other one. Any `patches` go to the cache for later.
+
+        With a `grid`, the patches are averaged into so many rows and columns, and follow in the summary.
+        """
+        summaries = torch.empty(
+            len(pictures), sum(self.widths) + grid**2 * self.widths[self.patch_stage], dtype=torch.float16
+        )
         busy, faults = torch.empty(len(pictures)), {}
         readable: list[Picture] = []
-        for picture, features in zip(pictures, self.stream(pictures, patches), strict=True):
+        for picture, features in zip(
+            pictures, self.stream(pictures, "always" if grid else patches, keep=keep), strict=True
+        ):
             if isinstance(features, UnreadablePictureError):
                 faults[picture] = features
             else:
-                summaries[len(readable)], busy[len(readable)] = features.summary, features.clutter
+                summaries[len(readable)], busy[len(readable)] = features.joined(grid), features.clutter
                 readable.append(picture)
         return Embedded(readable, summaries[: len(readable)], busy[: len(readable)]), faults
 

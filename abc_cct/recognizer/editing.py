@@ -17,11 +17,11 @@ from ..data.collections import Label
 from ..distances.patches import choose_parts
 from ..learners.discriminant import Discriminant
 from ..learners.self_training import SelfTrainer, SelfTrainingConfig, View
+from ..learners.training_set import TrainingSet
 from ..nets.embedding import Embedded, Embedder
 from .fast import FastConfig, feed_pool
 from .predictor import Evidence, LinearEvidence, Predictor
 from .record import Record, make_record, portable_names
-from .training_set import TrainingSet
 from ..runtime.errors import InputError, warn
 
 _AXES = 4

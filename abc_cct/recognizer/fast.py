@@ -12,10 +12,10 @@ from ..curriculum.loop import Curriculum, count_stages
 from ..curriculum.ranking import ByBelief, Ranker
 from ..curriculum.schedulers import EvenInterval
 from ..learners.self_training import SelfTrainer, SelfTrainingConfig
+from ..learners.training_set import TrainingSet
 from ..nets.embedding import Embedded
 from .predictor import Evidence, Predictor
 from .record import Record, make_record
-from .training_set import TrainingSet
 from .views import Views
 from ..scoring.calibration import confidence_temperature
 

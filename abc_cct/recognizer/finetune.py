@@ -20,6 +20,7 @@ from ..data.collections import Labeled
 from ..data.images import Picture
 from ..learners.fixmatch import FixMatch
 from ..learners.trainer import Trainer
+from ..learners.training_set import decode_training_set
 from ..nets.backbones import load_backbone
 from ..nets.classifier import Classifier
 from ..nets.embedding import Embedder
@@ -27,7 +28,6 @@ from ..nets.weights import OwnWeights
 from .fast import fit_fast
 from .predictor import Evidence, Predictor
 from .record import Record
-from .training_set import decode_training_set
 from .views import read_views
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.devices import Compute

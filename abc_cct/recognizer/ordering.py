@@ -62,21 +62,32 @@ def make_order(
 def order_pool(
     catalog: Labeled,
     pool: Sequence[Picture],
-    distance: str = "global",
+    distance: str | Callable[[list[Picture]], Distance] = "global",
     *,
     set_distance: str = "mean",
     descriptor: str = "akaze",
     embedder: Embedder | None = None,
     seed: int = 0,
 ) -> list[Picture]:
-    """The pool in feeding order. `descriptor` is for `local`, and `embedder` for `global` and `patch`."""
-    check_choice("distance", distance, ("angle", "local", "global", "patch", "random"))
+    """The pool in feeding order. `descriptor` is for `local`, and `embedder` for `global` and `patch`.
+
+    In place of a name, `distance` may make one from the catalog's and the pool's pictures, as
+    `Comparator.distance` does.
+    """
+    if not callable(distance):
+        check_choice("distance", distance, ("angle", "local", "global", "patch", "random"))
+
+    def learned() -> Distance:
+        if callable(distance):
+            return distance([*catalog.pictures, *pool])
+        return _learned_distance(distance, catalog.pictures, list(pool), embedder or Embedder())
+
     classes = {label: number for number, label in enumerate(sorted({*catalog.labels}))}
     order = make_order(
-        distance,
+        "global" if callable(distance) else distance,
         [*catalog.pictures, *pool],
         torch.tensor([classes[label] for label in catalog.labels]),
-        lambda: _learned_distance(distance, catalog.pictures, list(pool), embedder or Embedder()),
+        learned,
         set_distance=set_distance,
         descriptor=descriptor,
         seed=seed,

@@ -19,13 +19,13 @@ from ..data.pixels import Pixels
 from ..learners.batches import Method
 from ..learners.fixmatch import FixMatch
 from ..learners.trainer import Trainer
+from ..learners.training_set import TrainingSet
 from ..nets.backbones import Backbone, load_backbone
 from ..nets.classifier import Classifier
 from ..nets.weights import OwnWeights, Weights
 from .ordering import make_order
 from .predictor import LinearEvidence, Predictor
 from .record import Record, make_record
-from .training_set import TrainingSet
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.devices import Compute
 from ..runtime.errors import check_choice

@@ -17,17 +17,18 @@ import numpy as np
 
 from ..data.collections import Labeled
 from ..data.images import Picture
+from ..learners.training_set import decode_training_set
 from ..nets.backbones import load_backbone
 from ..nets.embedding import Embedder
+from ..nets.identity import BackboneIdentity
 from ..nets.weights import find_weights, random_weights
 from .fast import fit_fast
 from .finetune import FinetuneConfig, fit_finetune
 from .paper import PaperConfig, fit_paper
 from .predictor import Predictor
 from .record import Record
-from .storage import BackboneIdentity, Model
+from .storage import Model
 from .thumbnails import illustrated
-from .training_set import decode_training_set
 from .views import read_views
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.defaults import DEFAULT_BACKBONE, PAPER_BACKBONE, PAPER_SIZE

@@ -19,13 +19,14 @@ from sklearn.exceptions import NotFittedError
 
 from ..data.collections import Label, Source, read_labeled, read_unlabeled
 from ..data.images import Picture, UnreadablePictureError
+from ..nets.identity import BackboneIdentity
 from .diagnosis import Diagnosis, diagnose, try_on
 from .predictor import Prediction
 from .recipes import Recipe
 from .record import Record
 from .revision import add_to_model, remove_from_model
-from .storage import BackboneIdentity, Model, load_model, save_model
-from ..runtime.checkpoints import Checkpoint
+from .storage import Model, load_model, save_model
+from ..runtime.checkpoints import checkpoint_at
 from ..runtime.errors import InputError, warn
 from ..runtime.processes import is_first_process
 
@@ -98,14 +99,8 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 "the fast recipe has no checkpoint to resume: a second run finds its features cached"
             )
-        if resume and checkpoint is None:
-            raise InputError("resume needs a checkpoint: give the file that the interrupted fit was given")
         labeled, photos = read_labeled(catalog, labels), _read_pool(pool)
-        saves = (
-            None
-            if checkpoint is None
-            else Checkpoint(Path(checkpoint).expanduser(), resume, checkpoint_every)
-        )
+        saves = checkpoint_at(checkpoint, resume, checkpoint_every)
         self._model, self._embedder = recipe.fit(labeled, photos, saves)
         self._is_copy = recipe.trains and not is_first_process()
         return self

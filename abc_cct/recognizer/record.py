@@ -19,7 +19,7 @@ from torch import Tensor
 from ..curriculum.loop import Curriculum
 from ..data.collections import Label
 from ..learners.learner import Progress
-from .training_set import TrainingSet
+from ..learners.training_set import TrainingSet
 
 # %% ../../nbs/recognizer/record.ipynb #290ad270
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from dataclasses import replace
 
 from ..data.collections import Label, Labeled
 from ..data.images import Picture
+from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
 from .editing import add_products, remove_products
 from .record import Record
 from .storage import Model
 from .thumbnails import illustrated
-from .training_set import TrainingSet, embed_training_set
 from ..runtime.errors import InputError, warn
 
 # %% ../../nbs/recognizer/revision.ipynb #535db904

@@ -16,8 +16,8 @@ from ..data.collections import Labeled
 from ..data.images import Picture
 from ..distances.patches import choose_parts, usual_tokens
 from ..learners.self_training import View
+from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
-from .training_set import TrainingSet, embed_training_set
 from ..runtime.errors import warn
 from ..scoring.fusion import looks_different
 from ..scoring.projection import Projection, center_summaries, whiten_patches, whiten_summaries

@@ -14,7 +14,7 @@ PAPER_SIZE = 128
 
 # %% ../../nbs/runtime/defaults.ipynb #54e9ad8d
 EXPERIMENTS = (
-    *("accuracy", "ablation", "peers", "speed", "living", "finetuning", "abc-tuning"),
+    *("accuracy", "ablation", "peers", "speed", "living", "finetuning", "abc-tuning", "comparing"),
     *(f"abc-table{number}" for number in range(2, 7)),
     *("abc-figure5", "abc-figure6"),
 )
