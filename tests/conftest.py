@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -49,7 +52,7 @@ def tiny_vit(tmp_path_factory):
 
     torch.manual_seed(0)
     folder = tmp_path_factory.mktemp("vit")
-    Dinov2Model(Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2)).save_pretrained(
+    Dinov2Model(Dinov2Config(hidden_size=32, num_hidden_layers=3, num_attention_heads=2)).save_pretrained(
         folder
     )
     return folder
@@ -66,3 +69,24 @@ def feature_agreement(tiny_vit):
         return round(torch.cosine_similarity(plain, reduced).min().item(), 12)
 
     return lowest_cosine_with_float32
+
+
+@pytest.fixture
+def kill_after_saves():
+    """Runs a command that ends in its output folder, and kills it. It and the test use one thread."""
+
+    def run(count, *arguments):
+        command, saves = (
+            [Path(sys.executable).with_name("abc-cct"), *arguments, "--checkpoint-every", 0],
+            set(),
+        )
+        with subprocess.Popen([*map(str, command)], env=os.environ | {"OMP_NUM_THREADS": "1"}) as process:
+            while len(saves) < count and process.poll() is None:
+                saves |= {path.stat().st_mtime_ns for path in arguments[-1].glob("checkpoint.*")}
+                time.sleep(0.001)
+            process.kill()
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield run
+    torch.set_num_threads(before)

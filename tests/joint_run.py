@@ -1,10 +1,13 @@
 """Trains the toy network in however many processes were launched: `joint_run.py FOLDER`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from abc_cct.comparison.adversarial import LoopConfig, Translation
+from abc_cct.comparison.toy import toy_task
 from abc_cct.curriculum.loop import Curriculum
 from abc_cct.curriculum.ranking import RankOnce, grow_bags
 from abc_cct.curriculum.schedulers import FeedOnPlateau
@@ -12,6 +15,7 @@ from abc_cct.learners.fixmatch import FixMatch
 from abc_cct.learners.pi_model import PiModel
 from abc_cct.learners.toy import toy_trainer, train, weights_of
 from abc_cct.learners.vat import VAT
+from abc_cct.runtime.devices import choose_compute
 
 
 def abc(norm):
@@ -23,9 +27,22 @@ def abc(norm):
     return {"weights": weights_of(trainer), "order": curriculum.fed.tolist(), "history": history}
 
 
+def cct(taught):
+    vit, domains = toy_task()
+    config = LoopConfig(
+        blocks=1, head=(16,), steps=6, warmup=0.2, softness=0.2, discriminator_steps=2, learning_rate=0.01
+    )
+    run = Translation(
+        vit, replace(domains, taught=getattr(domains, taught)), config, choose_compute("cpu", "float32")
+    )
+    run.train()
+    return {"logits": run.held_out_logits()[0], "losses": torch.tensor(run.losses)}
+
+
 def runs():
     others = {name: train(toy_trainer(method, 8), 4) for name, method in [("pi", PiModel()), ("vat", VAT())]}
     results = {name: {"weights": weights_of(trainer)} for name, trainer in others.items()}
+    results |= {f"cct {taught}": cct(taught) for taught in ("taught", "target")}
     return results | {"abc": abc(norm=False), "abc with batch norm": abc(norm=True)}
 
 

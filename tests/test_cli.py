@@ -102,7 +102,7 @@ def test_rank_writes_each_photo_once(cli, job, tmp_path, distance):
         ("reproduce abc-table7", "abc-table6"),
         ("reproduce peers --scale paper", "smoke, cpu"),
         ("reproduce abc-table2 --only nothing", "matches no row"),
-        ("predict pool test", "pool is not a model"),
+        ("predict pool test", "pool is not a recognizer"),
         ("predict model model", "no pictures in model"),
         ("predict model test -o test.csv", "another kind of table"),
         ("predict model test -o test/0000.jpg", ".csv"),

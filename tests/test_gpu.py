@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from abc_cct import Recognizer
+from abc_cct import Comparator, Recognizer
+from abc_cct.comparison.adversarial import Translation
 from abc_cct.data import augment
 from abc_cct.learners.fixmatch import FixMatch
 from abc_cct.learners.label_propagation import GivenLabels
@@ -122,3 +123,18 @@ def test_a_recipe_trains_on_a_gpu_and_serves_on_a_cpu(steps_never_wait, tiny_vit
 
 def test_reduced_precision_gives_nearly_the_same_features(feature_agreement):
     assert 0.999 < feature_agreement("cuda", "auto") < 1
+
+
+@pytest.mark.filterwarnings("ignore:.*has collapsed")
+@pytest.mark.parametrize("config", ["default", "paper"])
+def test_a_comparator_trains_on_a_gpu_without_waiting_and_serves_on_a_cpu(
+    tiny_vit, tmp_path, monkeypatch, config
+):
+    monkeypatch.setattr(Translation, "_step", waiting_is_an_error()(Translation._step))
+    job = toy_job()
+    model = Comparator(config=config, backbone=tiny_vit, size=56, steps=20, learning_rate=1e-4)
+    model.fit(job.test, pool=job.pool.pictures, checkpoint=tmp_path / "run", checkpoint_every=1)
+    model.save(tmp_path / "model")
+    on_cpu = Comparator.load(tmp_path / "model", device="cpu", precision="float32")
+    scores = [each.compare(job.catalog.pictures, job.test.pictures) for each in (model, on_cpu)]
+    np.testing.assert_allclose(*scores, atol=0.05)

@@ -37,6 +37,13 @@ def test_two_processes_make_the_update_of_one(runs, name):
     assert first.equal(second) and (first - alone).norm() < 1e-3 * update.norm()
 
 
+@pytest.mark.parametrize("name", ["cct taught", "cct target"])
+def test_two_processes_translate_as_one(runs, name):
+    alone, first, second = (run[name] for run in runs)
+    assert first["logits"].equal(second["logits"]) and alone["logits"].std() > 0.01
+    torch.testing.assert_close(first, alone, atol=1e-3, rtol=1e-3)
+
+
 def test_all_feed_the_same_pictures_at_the_same_steps(runs):
     alone, first, second = ([run["abc"][key] for key in ("order", "history")] for run in runs)
     assert alone == first == second
@@ -72,3 +79,14 @@ def test_the_command_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_pat
         "record",
     ]
     assert Recognizer.load(tmp_path).predict_proba(job / "catalog.csv").shape == (3, 3)
+
+
+def test_translate_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_path):
+    command = [Path(sys.executable).with_name("abc-cct"), "translate", job / "test.csv", job / "pool.csv"]
+    options = ["--backbone", tiny_vit, "--size", 28, "--steps", 4, "--batch-size", 4, "--checkpoint-every", 0]
+    assert launch("--no-python", *command, "-o", tmp_path, *options).count("Saved") == 1
+    assert sorted(path.name.partition(".")[0] for path in tmp_path.iterdir()) == [
+        "classifier",
+        "model",
+        "start",
+    ]

@@ -1,11 +1,6 @@
 """The recipes that train a network, through the command line."""
 
-import os
 import shutil
-import subprocess
-import sys
-import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,29 +29,15 @@ def tensors(model):
     ]
 
 
-@pytest.fixture
-def one_thread():
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield os.environ | {"OMP_NUM_THREADS": "1"}
-    torch.set_num_threads(before)
-
-
 @pytest.mark.parametrize("recipe", ["paper", "finetune"])
-def test_a_killed_run_resumes_to_the_same_model(cli, job, tiny_vit, tmp_path, one_thread, recipe):
+def test_a_killed_run_resumes_to_the_same_model(cli, job, tiny_vit, tmp_path, kill_after_saves, recipe):
     options = (
         PAPER
         if recipe == "paper"
         else ["--recipe", "finetune", "--backbone", tiny_vit, "--size", "28", "--batch-size", "4"]
     )
     fit = ["fit", job / "catalog.csv", job / "pool.csv", *options, "--steps", "120", "--device", "cpu", "-o"]
-    model, saves = tmp_path / "model", set()
-    command = [Path(sys.executable).with_name("abc-cct"), *fit, model, "--checkpoint-every", "0"]
-    with subprocess.Popen(command, env=one_thread) as process:
-        while len(saves) < 30 and process.poll() is None:  # Past the warm-up, into the curriculum.
-            saves |= {path.stat().st_mtime_ns for path in model.glob("checkpoint.*")}
-            time.sleep(0.001)
-        process.kill()
+    kill_after_saves(30, *fit, model := tmp_path / "model")  # Past the warm-up, into the curriculum.
     assert not (model / "model.json").exists()
 
     assert "--resume" in cli(*fit, model).err

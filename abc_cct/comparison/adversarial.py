@@ -108,7 +108,8 @@ class Players:
     def _standardize_heads(self) -> None:
         dice = Dice([self.config.seed])
         target, source = (
-            each.batch(each.sampler(32, dice)) for each in (self.domains.target, self.domains.source)
+            each.batch(each.sampler(max(8, self.config.batch_size), dice))
+            for each in (self.domains.target, self.domains.source)
         )
         standardize(self.classifier.to(self.compute.device), target.first, target.second)
         if self.discriminator:

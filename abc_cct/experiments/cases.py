@@ -12,8 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from ..data.collections import Label, Labeled, read_unlabeled
-from ..data.datasets import data_folder, load_dataset
+from ..data.categories import load_categories
+from ..data.collections import Label, Labeled
+from ..data.datasets import load_dataset
 from ..data.splits import LABEL_ANGLES, Job, label_from
 from ..data.turntable import draw_turntable
 from ..runtime.errors import check_choice
@@ -51,7 +52,7 @@ def _rest_held_out(job: Job) -> Job:
 
 
 def _unrelated(job: Job) -> Job:
-    pictures = read_unlabeled(data_folder() / "cifar-10" / "train")
+    pictures = load_categories("cifar-10")[0].pictures
     chosen = [pictures[row] for row in np.random.default_rng(0).permutation(len(pictures))[:1500]]
     return replace(job, pool=Labeled(chosen, [""] * len(chosen)))
 
