@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from .runtime.defaults import DEFAULT_BACKBONE, EXPERIMENTS
+from .runtime.defaults import DEFAULT_BACKBONE, EXPERIMENTS, TABLES
 from .runtime.errors import InputError, warn
 from .runtime.files import check_writable, write_atomically
 
@@ -52,10 +52,6 @@ _Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 _Precision = Annotated[Literal["auto", "float32", "bfloat16", "float16"], Option(help="Of the network.")]
 
 # %% ../nbs/cli.ipynb #61dc1d3a
-_PREDICTIONS = "path,label,confidence,known,label_2,confidence_2,label_3,confidence_3,error"
-_RANKS, _SCORES, _MATCHES, _GROUPS = "path,rank", "a,b,score", "path,label,score,error", "path,group"
-
-
 def _check_table(output: Path | None, header: str) -> None:
     if output is None:
         return
@@ -171,13 +167,13 @@ def _predict(
     """Label photos, one CSV row each."""
     from abc_cct.recognizer.recognizer import Recognizer
 
-    _check_table(output, _PREDICTIONS)
+    _check_table(output, TABLES["predict"])
     pictures = _read_pictures(*photos)
     results = Recognizer.load(model, backbone=backbone, device=device, precision=precision).recognize(
         pictures
     )
     rows = [[each, *_prediction_cells(result)] for each, result in zip(pictures, results, strict=True)]
-    _write_table(output, _PREDICTIONS, rows)
+    _write_table(output, TABLES["predict"], rows)
     _warn_of_faults(results, *photos)
 
 
@@ -209,10 +205,12 @@ def _add(
 ) -> None:
     """Add products to a model, or more pictures of its own."""
     from abc_cct.recognizer.recognizer import Recognizer
+    from abc_cct.runtime.bundles import locked
 
-    recognizer = Recognizer.load(model, backbone=backbone, device=device, precision=precision)
-    before = len(recognizer.classes_)
-    recognizer.add(catalog, pool=pool).save(model)
+    with locked(model):
+        recognizer = Recognizer.load(model, backbone=backbone, device=device, precision=precision)
+        before = len(recognizer.classes_)
+        recognizer.add(catalog, pool=pool).save(model)
     after = len(recognizer.classes_)
     print(f"Saved {model}: {after} products, {after - before} of them new.")
 
@@ -222,8 +220,10 @@ def _remove(model: _Model, labels: Annotated[list[str], Argument(help="The produ
     """Remove products from a model."""
     from abc_cct.recognizer.revision import remove_from_model
     from abc_cct.recognizer.storage import load_model, save_model
+    from abc_cct.runtime.bundles import locked
 
-    save_model(smaller := remove_from_model(load_model(model), labels), model)
+    with locked(model):
+        save_model(smaller := remove_from_model(load_model(model), labels), model)
     print(f"Saved {model}: {len(smaller.predictor.classes)} products.")
 
 
@@ -266,7 +266,7 @@ def _rank(
     from abc_cct.nets.embedding import Embedder
     from abc_cct.recognizer.ordering import order_pool
 
-    _check_table(output, _RANKS)
+    _check_table(output, TABLES["rank"])
     labeled, photos = read_labeled(catalog), _read_pictures(pool)
     embedder = (
         Embedder(backbone, size, device, precision)
@@ -285,7 +285,7 @@ def _rank(
         embedder=embedder,
         seed=seed,
     )
-    _write_table(output, _RANKS, [[picture, rank] for rank, picture in enumerate(ordered, 1)])
+    _write_table(output, TABLES["rank"], [[picture, rank] for rank, picture in enumerate(ordered, 1)])
 
 # %% ../nbs/cli.ipynb #f81a5649
 @_app.command("translate")
@@ -346,13 +346,15 @@ def _compare(
     """Score every picture of A against every one of B, from 0 (different) to 1 (the same thing)."""
     from abc_cct.comparison.comparator import Comparator
 
-    _check_table(output, _SCORES)
+    _check_table(output, TABLES["compare"])
     sides = _read_pictures(a), _read_pictures(b)
     scores = Comparator.load(comparator, backbone=backbone, device=device, precision=precision).compare(
         *sides
     )
     cells = ["" if math.isnan(score) else round(score, 4) for score in scores.flatten().tolist()]
-    _write_table(output, _SCORES, ([*pair, cell] for pair, cell in zip(product(*sides), cells, strict=True)))
+    _write_table(
+        output, TABLES["compare"], ([*pair, cell] for pair, cell in zip(product(*sides), cells, strict=True))
+    )
     if {*cells} == {""}:
         raise InputError(f"no pair of {a} and {b} can be read")
 
@@ -370,7 +372,7 @@ def _classify(
     """Label photos by comparing them with a catalog, which the comparator need not have seen."""
     from abc_cct.comparison.comparator import Comparator
 
-    _check_table(output, _MATCHES)
+    _check_table(output, TABLES["classify"])
     pictures = _read_pictures(photos)
     results = Comparator.load(comparator, backbone=backbone, device=device, precision=precision).classify(
         pictures, catalog
@@ -379,7 +381,9 @@ def _classify(
         ["", "", str(each)] if isinstance(each, InputError) else [each.label, round(each.score, 4), ""]
         for each in results
     ]
-    _write_table(output, _MATCHES, ([picture, *row] for picture, row in zip(pictures, cells, strict=True)))
+    _write_table(
+        output, TABLES["classify"], ([picture, *row] for picture, row in zip(pictures, cells, strict=True))
+    )
     _warn_of_faults(results, photos)
 
 
@@ -396,13 +400,13 @@ def _group(
     """Sort photos into numbered groups, without any label."""
     from abc_cct.comparison.comparator import Comparator
 
-    _check_table(output, _GROUPS)
+    _check_table(output, TABLES["group"])
     pictures = _read_pictures(photos)
     groups = Comparator.load(comparator, backbone=backbone, device=device, precision=precision).group(
         pictures, count
     )
     _write_table(
-        output, _GROUPS, zip(pictures, ("" if group < 0 else group for group in groups), strict=True)
+        output, TABLES["group"], zip(pictures, ("" if group < 0 else group for group in groups), strict=True)
     )
 
 # %% ../nbs/cli.ipynb #19066948
@@ -478,7 +482,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say("warning", message)
         try:
-            return _app(arguments or ["--help"], prog_name="abc-cct", standalone_mode=False) or 0
+            if status := _app(arguments or ["--help"], prog_name="abc-cct", standalone_mode=False) or 0:
+                _say("stopped", "nothing that was saved is lost")  # Only Ctrl-C gets here, with status 130.
+            return status
         except (InputError, OSError) as error:
             _say("error", error)
         except typer.TyperException as error:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
 
 from abc_cct import Comparator, InputError, InputWarning
 from abc_cct.cli import main
@@ -148,6 +149,16 @@ def test_each_variant_changes_the_scores_and_survives_saving(fit, job, tmp_path,
     scores = Comparator.load(tmp_path).compare(*pictures)
     assert torch.get_rng_state().equal(state) and (scores != fit().compare(*pictures)).any()
     np.testing.assert_allclose(scores, model.compare(*pictures), atol=1e-6)
+
+
+def test_the_network_alone_learns_from_pictures(job, source):
+    config = CCTConfig(size=56, head=(256,), steps=60, batch_size=16, learning_rate=1e-3, from_cosine=False)
+    test, aurocs = read_labeled(job / "test.csv").take(range(0, 36, 2)), []
+    for steps in (1, 60):
+        model = Comparator(config=config, steps=steps).fit(source, pool=job / "pool", labeled=job / "catalog.csv")
+        scores = model.compare(test.pictures[::2], test.pictures[1::2])
+        aurocs.append(roc_auc_score(np.equal.outer(test.labels[::2], test.labels[1::2]).flatten(), scores.flatten()))
+    assert aurocs[1] > max(0.75, aurocs[0])
 
 
 def test_names_order_and_copies_of_the_pool_make_no_difference(fit, job):

@@ -60,9 +60,16 @@ class LoopConfig(NetworkConfig):
         for name, least in {"batch_size": 2, "discriminator_steps": 0, "seed": 0}.items():
             if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
                 raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-        for name, limit in {"warmup": 1, "softness": 0.5}.items():
+        for name, limit in {
+            "warmup": 1,
+            "softness": 0.5,
+            "matching_weight": math.inf,
+            "supervised_weight": math.inf,
+        }.items():
             if not 0 <= getattr(self, name) < limit:
                 raise InputError(f"{name} must be from 0 to under {limit}, not {getattr(self, name)}")
+        if not all(isinstance(width, int) and width > 0 for width in self.head):
+            raise InputError(f"head must be the widths of its layers, not {self.head!r}")
         for rate in (self.learning_rate, self.discriminator_rate):
             AdamConfig(self.steps, rate)
 
@@ -139,7 +146,7 @@ class Players:
     def classifier_step(self, dice: Dice, adversary: nn.Module | None) -> Tensor:
         """Line 11 and on. Gives the loss."""
         target = self.domains.target
-        taught = self.domains.taught or (None if adversary else target)
+        taught = self.domains.taught or (None if adversary else self.domains.alone or target)
         wanted = dict.fromkeys(filter(None, (taught, adversary and target)))  # One batch, if they are one.
         batches = [self._draw(domain, dice) for domain in wanted]
         both, loss = PairBatch.join(batches), torch.zeros((), device=self.compute.device)

@@ -49,9 +49,11 @@ class Domains:
     """The `source`, the part of it that is `held_out`, and the `target`.
 
     The classifier is told which pairs of `taught` match: labeled ones, or guesses. It may be `target` itself.
+    With neither that nor an adversary, it learns from `alone`, where a picture matches only itself.
     """
 
     source: Domain
     held_out: Domain
     target: Domain
     taught: Domain | None
+    alone: Domain | None = None

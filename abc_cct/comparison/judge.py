@@ -58,14 +58,18 @@ class Judge:
         (rows, columns), compute = torch.broadcast_tensors(rows, columns), self.trunk.embedder.compute
         if self.classifier is None:
             return torch.zeros(rows.shape)
-        logits = torch.empty(rows.numel(), device=compute.device)
+        logits, lefts, rights = (
+            torch.empty(rows.numel(), device=compute.device),
+            rows.flatten(),
+            columns.flatten(),
+        )
         batches = (
             torch.arange(len(logits)).split(32 if compute.device.type == "cpu" else 256)
             if len(logits)
             else []
         )
         for batch in progress(batches, "Comparing"):
-            left, right = first.inputs(rows.flatten()[batch]), second.inputs(columns.flatten()[batch])
+            left, right = first.inputs(lefts[batch]), second.inputs(rights[batch])
             with compute.autocast():
                 logits[batch] = (self.classifier(left, right) + self.classifier(right, left)) / 2
         if not logits.isfinite().all():

@@ -42,13 +42,14 @@ def _group_means(values: Tensor, groups: Tensor) -> Tensor:
 
 # %% ../../nbs/comparison/mining.ipynb #546a089b
 def _spread_labels(labels: Tensor, neighbors: Tensor) -> Tensor:
-    """A class for every picture. The labeled ones come first."""
+    """A class for every picture, or -1 where no label reaches. The labeled ones come first."""
     seeds, sizes = torch.zeros(len(neighbors), int(labels.max()) + 1), labels.bincount()
     seeds[torch.arange(len(labels)), labels] = 1 / sizes[labels]
     beliefs = seeds
     for _ in range(20):
         beliefs = _SPREAD * _neighbor_means(beliefs, neighbors) + seeds
-    return torch.cat([labels, beliefs[len(labels) :].argmax(dim=1)])
+    most, classes = beliefs[len(labels) :].max(dim=1)
+    return torch.cat([labels, classes.masked_fill(most == 0, -1)])
 
 
 def mine_pairs(
@@ -60,8 +61,9 @@ def mine_pairs(
         neighbors = nearest_neighbors(normalize(target @ metric), min(_NEIGHBORS, -(-len(target) // 16)))
         mates = _neighbor_means(target, neighbors)
         sampler: PairSampler = ByMates(neighbors)
-        if len(labels):
+        if labels.any():  # One class alone would claim every picture.
             groups = _spread_labels(labels, neighbors)
-            mates, sampler = mates.lerp(_group_means(target, groups), _GROUP_SHARE), ByLabel(groups)
+            mates = mates.lerp(_group_means(target, groups + 1), _GROUP_SHARE * (groups >= 0)[:, None])
+            sampler = ByLabel(groups)
         metric = _shared_directions(torch.cat([target, source]), torch.cat([mates, known]))
     return metric, sampler

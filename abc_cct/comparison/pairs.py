@@ -39,10 +39,11 @@ def _below(chance: Tensor, limits: Tensor | int) -> Tensor:
 
 # %% ../../nbs/comparison/pairs.ipynb #f4736606
 class ByLabel:
-    """Pairs of pictures with these class indices. With one class, all pairs match."""
+    """Pairs by class index. A negative one is never drawn. With one class, all match."""
 
     def __init__(self, labels: Tensor) -> None:
-        self._order, self._sizes = labels.argsort(stable=True), labels.unique(return_counts=True)[1]
+        self._order = labels.argsort(stable=True)[int((labels < 0).sum()) :]
+        self._sizes = labels[self._order].unique(return_counts=True)[1]
         self._starts = self._sizes.cumsum(0) - self._sizes
 
     def __call__(self, count: int, dice: Dice) -> Pairs:

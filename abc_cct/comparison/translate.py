@@ -24,10 +24,11 @@ from ..data.collections import Labeled
 from ..data.images import Picture
 from ..learners.training_set import TrainingSet, gather_training_set
 from ..nets.embedding import Embedded, Embedder
+from ..nets.two_branch import check_shape
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import choose_compute
-from ..runtime.errors import InputError, check_choice
+from ..runtime.errors import InputError, check_choice, warn
 
 # %% ../../nbs/comparison/translate.ipynb #dad91c80
 @dataclass(frozen=True)
@@ -44,11 +45,13 @@ class CCTConfig(LoopConfig):
         check_choice("mates", self.mates, ("mined", "self", "random"))
 
     def trunk(self, device: str, precision: str) -> Trunk:
-        """Load the backbone."""
-        return Trunk(
+        """Load the backbone, and refuse one that these settings do not fit."""
+        trunk = Trunk(
             Embedder(self.backbone, self.size, device, precision, patch_stage=last_frozen_stage(self.blocks)),
             self.blocks,
         )
+        check_shape(trunk.vit().config, self.cross_heads, self.blocks)
+        return trunk
 
 
 CONFIGS = {
@@ -82,6 +85,8 @@ class TranslationData:
     ) -> "TranslationData":
         """Describe the pictures, and refuse too few."""
         check_disjoint(source.labels, labeled.labels)
+        if len({*labeled.labels}) == 1:
+            warn("labels of one class cannot show what differs: label two classes or more")
         if not 2 <= len({*source.labels}) < len(source.labels):
             raise InputError("the source needs two classes or more, and two pictures of at least one")
         target = gather_training_set(labeled, pool, trunk.describe, trunk.describe)
@@ -117,6 +122,7 @@ def make_domains(data: TranslationData, trunk: Trunk, config: CCTConfig) -> tupl
         Domain(trunk.inputs(data.source.catalog.take(checked)), ByLabel(classes[checked])),
         unlabeled,
         taught=unlabeled if config.mates == "mined" else labeled,
+        alone=Domain(unlabeled.inputs, ByMates(selves)),
     )
 
 # %% ../../nbs/comparison/translate.ipynb #e385b31b

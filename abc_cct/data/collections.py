@@ -10,7 +10,6 @@ import functools
 import os
 import posixpath
 import unicodedata
-import zipfile
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -19,9 +18,11 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 from PIL import Image
 
+from .archives import File, read_file
 from .images import Picture
 from .listings import Listing, list_folder, list_zip
 from .manifests import manifest_columns, parse_manifest
+from ..runtime.defaults import TABLES
 from ..runtime.errors import InputError, warn
 
 Label: TypeAlias = str | int
@@ -38,7 +39,7 @@ def _suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
 
-def _locate(path: Path, archives: Callable[[Path], Listing]) -> Path | zipfile.Path:
+def _locate(path: Path, archives: Callable[[Path], Listing]) -> File:
     """The file that a manifest means. macOS stores accents apart from letters, and a path may enter a zip."""
     for spelling in (path, *(Path(unicodedata.normalize(form, str(path))) for form in ("NFC", "NFD"))):
         if os.path.lexists(spelling):
@@ -52,10 +53,10 @@ def _locate(path: Path, archives: Callable[[Path], Listing]) -> Path | zipfile.P
     return path
 
 
-def _read(name: str, file: Path | zipfile.Path) -> bytes:
+def _read(name: str, file: File) -> bytes:
     try:
-        return file.read_bytes()
-    except (OSError, RuntimeError, zipfile.BadZipFile) as error:
+        return read_file(file)
+    except OSError as error:
         raise InputError(f"cannot read {name}: {error}") from error
 
 
@@ -67,15 +68,15 @@ def _from_manifest(name: str, content: bytes, locate: Callable[[str], Any], labe
 
 # %% ../../nbs/data/collections.ipynb #c9f07534
 def _inner_manifest(listing: Listing, labeled: bool) -> _Entries | None:
-    def locate(path: str) -> Path | zipfile.Path:
+    def locate(path: str) -> File:
         name = unicodedata.normalize("NFC", posixpath.normpath(path))
         return listing.files.get(name) or Path(listing.root, path)
 
     manifests = {}
     for name, file in listing.files.items():
         if "/" not in name and _suffix(name) in _MANIFESTS:
-            columns = set(manifest_columns(content := _read(f"{listing.root}/{name}", file)))
-            is_ours = {"confidence", "known"} <= columns or columns == {"path", "rank"}
+            columns = manifest_columns(content := _read(f"{listing.root}/{name}", file))
+            is_ours = ",".join(columns) in TABLES.values() or {"confidence", "known"} <= {*columns}
             if ("path" if labeled else "azimuth") in columns and not is_ours:
                 manifests[name] = _from_manifest(f"{listing.root}/{name}", content, locate, labeled)
     if labeled and len(manifests) > 1:

@@ -6,15 +6,14 @@
 __all__ = ['Listing', 'list_folder', 'list_zip']
 
 # %% ../../nbs/data/listings.ipynb #17da61a1
-import posixpath
 import unicodedata
-import zipfile
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..runtime.errors import InputError
+from .archives import File, open_zip
+from ..runtime import limits
+from ..runtime.errors import InputError, warn
 
 # %% ../../nbs/data/listings.ipynb #8c2dd71c
 @dataclass(frozen=True)
@@ -22,22 +21,42 @@ class Listing:
     """The files under `root`, by their relative names in Unicode NFC, and the folders at its top."""
 
     root: str
-    files: dict[str, Path | zipfile.Path]
+    files: dict[str, File]
     folders: set[str]
 
 
 def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+    return name.startswith(".") or name in (
+        "__MACOSX",
+        "__pycache__",
+        "@eaDir",
+        "$RECYCLE.BIN",
+        "System Volume Information",
+    )
 
 
 def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
+
+
+def _by_name(root: Path, files: Iterable[tuple[str, File]]) -> dict[str, File]:
+    named: dict[str, File] = {}
+    for name, file in files:
+        if named.setdefault(_composed(name), file) is not file:
+            warn(f"skipped a second file named {root / name}")
+    return named
+
+
+def _check_depth(where: Path, depth: int) -> None:
+    if depth > limits.DEPTH:
+        raise InputError(f"{where} is over the limit of {limits.DEPTH} folders inside each other")
 
 # %% ../../nbs/data/listings.ipynb #b6bc5862
 def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Every file below `folder`. Links are followed, unless they lead back up."""
     if (real := folder.resolve()) in ancestors:
         return
+    _check_depth(folder, len(ancestors))
     for path in sorted(folder.iterdir()):
         if not _is_litter(path.name):
             yield from _walk(path, ancestors | {real}) if path.is_dir() else [path]
@@ -46,38 +65,26 @@ def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Pa
 def list_folder(folder: Path) -> Listing:
     """List a folder and all below it."""
     try:
-        files = {_composed(path.relative_to(folder).as_posix()): path for path in _walk(folder)}
+        files = _by_name(folder, ((path.relative_to(folder).as_posix(), path) for path in _walk(folder)))
         tops = [path for path in folder.iterdir() if path.is_dir() and path.resolve() != folder.resolve()]
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-    return Listing(
-        str(folder), dict(files), {_composed(top.name) for top in tops if not _is_litter(top.name)}
-    )
+    return Listing(str(folder), files, {_composed(top.name) for top in tops if not _is_litter(top.name)})
 
 # %% ../../nbs/data/listings.ipynb #ed67adf3
-def _entry_name(entry: zipfile.ZipInfo) -> str:
-    name = entry.filename
-    if not entry.flag_bits & 0x800:  # macOS writes UTF-8 without setting the flag that says so.
-        with suppress(UnicodeError):
-            name = name.encode("cp437").decode()
-    return _composed(posixpath.normpath(name.replace("\\", "/")))
-
-
 def list_zip(path: Path) -> Listing:
-    """List an archive, which stays open as long as one of its files is in use."""
-    try:
-        archive = zipfile.Path(path).root
-    except (OSError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is not a readable zip: {error}") from error
-    files: dict[str, Path | zipfile.Path] = {}
-    for entry in sorted(archive.infolist(), key=_entry_name):
-        parts = _entry_name(entry).split("/")
-        if parts[0] in ("..", ""):
-            raise InputError(f"{path} has an entry that points outside it: {entry.filename}")
-        if not entry.is_dir() and not any(map(_is_litter, parts)):
-            files["/".join(parts)] = zipfile.Path(archive, entry.filename)
-    root = str(path)
+    """List an archive."""
+    entries = [
+        (name, file)
+        for name, file in open_zip(path)
+        if not any(map(_is_litter, name.split("/"))) and name != "/"
+    ]
+    for name, _ in entries:
+        _check_depth(path / name, name.count("/"))
+    files = _by_name(path, sorted(((name, file) for name, file in entries if file), key=lambda each: each[0]))
+    folders, root = {name if file is None else name.rpartition("/")[0] for name, file in entries}, path
     if len({name.partition("/")[:2] for name in files}) == 1 and "/" in (first := next(iter(files))):
-        root = str(path / first.partition("/")[0])
+        root = path / first.partition("/")[0]
         files = {name.partition("/")[2]: file for name, file in files.items()}
-    return Listing(root, files, {name.partition("/")[0] for name in files if "/" in name})
+        folders = {name.partition("/")[2] for name in folders}
+    return Listing(str(root), files, {name.partition("/")[0] for name in folders} - {""})

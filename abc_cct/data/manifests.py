@@ -16,12 +16,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import charset_normalizer
-
+from .text import decode_text
 from ..runtime.errors import InputError
 
 # %% ../../nbs/data/manifests.ipynb #da707444
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_FORMULA = re.compile(r"'*[=+\-@]")
+_PADDED = re.compile(r"^'*\s|\s'*\Z")
+
+
+def _guarded(text: str) -> str:
+    return f"'{text}'" if _PADDED.search(text) else f"'{text}" if _FORMULA.match(text) else text
 
 
 def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -29,25 +33,22 @@ def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     writer = csv.writer(table := io.StringIO())
     writer.writerow(header)
     for row in rows:
-        writer.writerow(
-            f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row
-        )
+        writer.writerow(_guarded(cell) if isinstance(cell, str) else cell for cell in row)
     return table.getvalue()
 
 
 def _cell_text(cell: str) -> str:
-    cell = cell.strip()
+    if (cell := cell.strip()).startswith("'") and cell.endswith("'") and _PADDED.search(cell[1:-1]):
+        return cell[1:-1]
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 # %% ../../nbs/data/manifests.ipynb #f70a53ca
 _COLUMNS = ("path", "label", "azimuth", "elevation")
 
 
-def _from_header(content: bytes) -> tuple[list[str], Any]:
+def _from_header(text: str) -> tuple[list[str], Any]:
     """The first line with a `path` cell, and a CSV reader for the lines below it."""
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
-    text = str(min(decoded, key=lambda match: not match.encoding.startswith("utf"), default=""))
-    for separator in ",;\t":
+    for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
         headers = ([cell.strip().lower() for cell in cells] for cells in reader)
         with suppress(csv.Error):
@@ -58,12 +59,12 @@ def _from_header(content: bytes) -> tuple[list[str], Any]:
 
 def manifest_columns(content: bytes) -> list[str]:
     """A manifest's column names in lower case; none if the table is not a manifest."""
-    return _from_header(content)[0]
+    return _from_header(decode_text(content, None))[0]
 
 
 def _records(content: bytes, name: str, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """Each line under the header, with its number."""
-    header, reader = _from_header(content)
+    header, reader = _from_header(decode_text(content, name))
     if not header:
         raise InputError(f"{name} has no header row with a 'path' column")
     for column in _COLUMNS:
@@ -90,7 +91,8 @@ class Row:
 def _degrees(record: dict[str, str], column: str, where: str) -> float:
     text = record.get(column) or "0"
     try:
-        if math.isfinite(degrees := float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-").rstrip("°"))):
+        number = re.sub(r"\s|°|deg$", "", text).replace(",", ".").replace("\N{MINUS SIGN}", "-")
+        if math.isfinite(degrees := float(number)):
             return degrees
     except ValueError:
         pass

@@ -6,17 +6,22 @@
 __all__ = ['Pixels', 'decode_pixels']
 
 # %% ../../nbs/data/pixels.ipynb #bb7c7de4
+import math
+import os
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import IO
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .images import Picture, UnreadablePictureError, letterbox
 from ..runtime.devices import send
+from ..runtime.errors import InputError
 from ..runtime.progress import progress
 
 # %% ../../nbs/data/pixels.ipynb #0838ae0f
@@ -47,12 +52,25 @@ class Pixels:
         return send(squares, device).permute(0, 3, 1, 2) / 255
 
 # %% ../../nbs/data/pixels.ipynb #34f72508
+def _scratch_array(file: IO[bytes], shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Its space is claimed first: a full disk under a memory map would kill the process without a word."""
+    try:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, math.prod(shape))
+        return np.memmap(file, np.uint8, "w+", shape=shape)
+    except OSError as error:
+        where = f"{tempfile.gettempdir()}, which TMPDIR can move"
+        raise InputError(
+            f"cannot keep {math.prod(shape):,} bytes of pixels in {where}: {error.strerror}"
+        ) from error
+
+
 def decode_pixels(
     pictures: Sequence[Picture], size: int
 ) -> tuple[Pixels, dict[Picture, UnreadablePictureError]]:
     """The readable pictures, and the fault of each other one."""
     with tempfile.TemporaryFile() as file, ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        squares = np.memmap(file, np.uint8, "w+", shape=(max(1, len(pictures)), size, size, 3))
+        squares = _scratch_array(file, (max(1, len(pictures)), size, size, 3))
 
         def decode(row: int) -> UnreadablePictureError | None:
             try:

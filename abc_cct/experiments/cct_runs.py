@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
@@ -66,6 +67,10 @@ def _scored(truth: Tensor, guesses: Iterable[object]) -> Figures:
     scored = evaluation([*map(str, truth.tolist())], [*map(str, guesses)], [1] * len(truth))
     return {key: scored[key] for key in ("accuracy", "macro_f1", "count")}
 
+
+def _scored_groups(truth: Tensor, groups: list[int]) -> Figures:
+    return _scored(truth, matched_labels(groups, [*map(str, truth.tolist())]))
+
 # %% ../../nbs/experiments/cct_runs.ipynb #ebd8420f
 def measure_rivals(
     dataset: str, split: str, scale: str, labels: int, seed: int, size: int | None = None
@@ -95,17 +100,25 @@ def measure_rivals(
         regression = LogisticRegression(C=100, max_iter=1000).fit(known, classes)
         figures[f"cosine/{name}"] = _scored(truth, cosines.argmax(dim=1).tolist())
         figures[f"regression/{name}"] = _scored(truth, regression.predict(asked))
+        if not labels:
+            clusters = KMeans(len(truth.unique()), n_init=10, random_state=seed).fit_predict(asked)
+            figures[f"k-means/{name}"] = _scored_groups(truth, clusters.tolist())
     return figures
 
 # %% ../../nbs/experiments/cct_runs.ipynb #7e20e2bc
-def _score_judge(judge: Judge, references: Seen, classes: Tensor, photos: Seen, truth: Tensor) -> Figures:
+def _score_pairs(judge: Judge, photos: Seen, truth: Tensor) -> Figures:
     first, second, same = ByLabel(truth)(min(1000, 4 * len(truth)), Dice([0]))
     logits = judge.pair_logits(photos, first, second)
-    figures = {
+    return {
         "pair_accuracy": float(((logits > 0) == same).float().mean()),
         "pair_auroc": roc_auc_score(same, logits),
     }
-    return _scored(truth, class_logits(judge, photos, references, classes).argmax(dim=1).tolist()) | figures
+
+
+def _score_judge(judge: Judge, references: Seen, classes: Tensor, photos: Seen, truth: Tensor) -> Figures:
+    return _scored(
+        truth, class_logits(judge, photos, references, classes).argmax(dim=1).tolist()
+    ) | _score_pairs(judge, photos, truth)
 
 
 def measure_run(
@@ -126,9 +139,11 @@ def measure_run(
     figures |= _score_judge(judge, *held_out)
     if config.from_cosine:
         figures["start"] = _score_judge(replace(judge, classifier=None), *held_out)
+        figures["network"] = _score_pairs(replace(judge, from_cosine=False), *held_out[2:])
     if groups:
-        found = find_groups(judge, held_out[2], len(truth.unique())).tolist()
-        figures["groups"] = _scored(truth, matched_labels(found, [*map(str, truth.tolist())]))
+        figures["groups"] = _scored_groups(
+            truth, find_groups(judge, held_out[2], len(truth.unique())).tolist()
+        )
     return figures | {
         "losses": [part.mean(dim=0).tolist() for part in torch.tensor(trained.losses).chunk(20)]
     }

@@ -51,7 +51,7 @@ def _cell(results: Mapping[str, Figures], row: str, part: str, keys: Sequence[st
     """For each key, the mean in percent; and each seed's first figure, where there are several."""
     runs = [results[name] for seed in _SEEDS if (name := f"{row}/{seed}") in results]
     if not (runs := [run[part] if part else run for run in runs if not part or part in run]):
-        return "not run" if part != "groups" else ""
+        return "not run"
     means = " / ".join(f"{100 * statistics.mean(run[key] for run in runs):.1f}" for key in keys)
     return means + (f" ({', '.join(f'{100 * run[keys[0]]:.1f}' for run in runs)})" if runs[1:] else "")
 
@@ -64,11 +64,16 @@ _METHODS = {
     "Our start alone": ("full", "start"),
     "**CCT-Net**": ("full", ""),
 }
+_GROUPING = {
+    "No references: k-means, backbone's output": ("rivals", "k-means/output"),
+    "No references: k-means, weighted features": ("rivals", "k-means/weighted"),
+    "No references: **CCT-Net**'s groups": ("full", "groups"),
+}
 
 
 def format_rivals(results: Mapping[str, Figures], scale: str, labels: int) -> str:
     """Accuracy and macro F1 of each method on each set."""
-    methods = _METHODS | ({} if labels else {"CCT-Net's groups, no references": ("full", "groups")})
+    methods = _METHODS | ({} if labels else _GROUPING)
     lines = (
         [
             title,
@@ -85,15 +90,21 @@ def format_rivals(results: Mapping[str, Figures], scale: str, labels: int) -> st
 def format_variants(results: Mapping[str, Figures], scale: str) -> str:
     """What the discriminator and cross-attention are worth."""
     dataset = next(each for each in _DATASETS[scale] if _is_ablated(each, 20))
-    variants = [*((name, name, "") for name in _VARIANTS), ("no training: the start alone", "full", "start")]
-    keys = ["accuracy", "macro_f1"], ["pair_auroc"], ["pair_accuracy"]
-    lines = (
-        [title, *(_cell(results, f"{dataset}/20/{row}", part, each) for each in keys)]
-        for title, row, part in variants
-    )
-    return markdown_table(
-        [f"{dataset}, 20 labels", "Accuracy / F1", "Pairs: AUROC", "Pairs: right at 0.5"], lines
-    )
+    columns = {
+        "Accuracy / F1": ("", ["accuracy", "macro_f1"]),
+        "Pairs: right at 0.5": ("", ["pair_accuracy"]),
+        "Pairs: AUROC": ("", ["pair_auroc"]),
+        "The same, network alone": ("network", ["pair_auroc"]),
+    }
+    lines = [
+        [name, *(_cell(results, f"{dataset}/20/{name}", *each) for each in columns.values())]
+        for name in _VARIANTS
+    ]
+    start = [
+        _cell(results, f"{dataset}/20/full", "start", keys) if not part else ""
+        for part, keys in columns.values()
+    ]
+    return markdown_table([f"{dataset}, 20 labels", *columns], [*lines, ["the start alone", *start]])
 
 
 def format_results(results: Mapping[str, Figures], scale: str) -> str:

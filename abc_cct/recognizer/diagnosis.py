@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..data.collections import Label, Labeled
+from ..data.images import UnreadablePictureError
 from ..nets.embedding import Embedder
 from .predictor import LinearEvidence, Prediction, Predictor
 from .record import FedPhoto, Record
@@ -124,8 +125,27 @@ class Diagnosis:
         return "few" if count < usual / 3 else "many" if count > 2 * usual + 2 else ""
 
 # %% ../../nbs/recognizer/diagnosis.ipynb #967c02c5
-def try_on(predictor: Predictor, labeled: Labeled, embedder: Embedder) -> Trial:
-    """Recognize labeled photos. Unreadable ones are named and left out."""
+def _distinct(labeled: Labeled, record: Record | None) -> Labeled:
+    """Without exact copies, and with a word on pictures that the `record` shows were trained on."""
+    rows: dict[tuple[str, Label], int] = {}
+    unreadable = []
+    for row, (picture, label) in enumerate(zip(labeled.pictures, labeled.labels, strict=True)):
+        try:
+            rows.setdefault((picture.digest, label), row)
+        except UnreadablePictureError:
+            unreadable.append(row)
+    kept = {*rows.values(), *unreadable}
+    if copies := [picture for row, picture in enumerate(labeled.pictures) if row not in kept]:
+        warn(f"exact copies count once, which leaves out {len(copies)} such as {copies[0].name}")
+    trained = {photo.digest for photo in record.catalog + record.photos} if record else set()
+    if seen := [labeled.pictures[row] for (digest, _), row in rows.items() if digest in trained]:
+        warn(f"{len(seen)} of these pictures were trained on, such as {seen[0].name}: scores flatter")
+    return labeled.take(sorted(kept))
+
+
+def try_on(predictor: Predictor, labeled: Labeled, embedder: Embedder, record: Record | None = None) -> Trial:
+    """Recognize labeled photos, each once. Unreadable ones are named and left out."""
+    labeled = _distinct(labeled, record)
     if foreign := sorted({*map(str, labeled.labels)} - {*map(str, predictor.classes)}):
         warn(f"labels that are not in the catalog count as wrong: {', '.join(foreign)}")
     rows = []
@@ -143,7 +163,7 @@ def try_on(predictor: Predictor, labeled: Labeled, embedder: Embedder) -> Trial:
 
 def diagnose(model: Model, labeled: Labeled | None, embedder: Embedder) -> Diagnosis:
     """All of the above."""
-    trial = try_on(model.predictor, labeled, embedder) if labeled else None
+    trial = try_on(model.predictor, labeled, embedder, model.record) if labeled else None
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given just now.
         baseline = try_on(model.baseline, labeled, embedder) if labeled and model.baseline else None
     recipe, pairs = model.settings.get("recipe", "fast"), closest_pairs(model.predictor)

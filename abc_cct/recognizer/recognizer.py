@@ -142,7 +142,9 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def evaluate(self, photos: Source, labels: Iterable[Any] | None = None) -> dict[str, Any]:
         """Accuracy with its 95% interval, macro F1, calibration and per-class figures."""
-        return try_on(self._fitted().predictor, read_labeled(photos, labels), self._embedder).figures
+        return try_on(
+            self._fitted().predictor, read_labeled(photos, labels), self._embedder, self.record_
+        ).figures
 
     def score(self, photos: Source, labels: Iterable[Any] | None = None) -> float:
         """Accuracy, as a fraction."""
