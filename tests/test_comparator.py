@@ -155,9 +155,13 @@ def test_the_network_alone_learns_from_pictures(job, source):
     config = CCTConfig(size=56, head=(256,), steps=60, batch_size=16, learning_rate=1e-3, from_cosine=False)
     test, aurocs = read_labeled(job / "test.csv").take(range(0, 36, 2)), []
     for steps in (1, 60):
-        model = Comparator(config=config, steps=steps).fit(source, pool=job / "pool", labeled=job / "catalog.csv")
+        model = Comparator(config=config, steps=steps).fit(
+            source, pool=job / "pool", labeled=job / "catalog.csv"
+        )
         scores = model.compare(test.pictures[::2], test.pictures[1::2])
-        aurocs.append(roc_auc_score(np.equal.outer(test.labels[::2], test.labels[1::2]).flatten(), scores.flatten()))
+        aurocs.append(
+            roc_auc_score(np.equal.outer(test.labels[::2], test.labels[1::2]).flatten(), scores.flatten())
+        )
     assert aurocs[1] > max(0.75, aurocs[0])
 
 

@@ -72,7 +72,7 @@ def test_the_command_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_pat
         *["--steps", 8, "--batch-size", 4, "--checkpoint-every", 0],
     )
     assert said.count("Saved") == 1
-    assert sorted(path.name.partition(".")[0] for path in tmp_path.iterdir()) == [
+    assert sorted(path.name.partition(".")[0] for path in tmp_path.glob("[!.]*")) == [
         "model",
         "network",
         "predictor",
@@ -85,7 +85,7 @@ def test_translate_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_path)
     command = [Path(sys.executable).with_name("abc-cct"), "translate", job / "test.csv", job / "pool.csv"]
     options = ["--backbone", tiny_vit, "--size", 28, "--steps", 4, "--batch-size", 4, "--checkpoint-every", 0]
     assert launch("--no-python", *command, "-o", tmp_path, *options).count("Saved") == 1
-    assert sorted(path.name.partition(".")[0] for path in tmp_path.iterdir()) == [
+    assert sorted(path.name.partition(".")[0] for path in tmp_path.glob("[!.]*")) == [
         "classifier",
         "model",
         "start",

@@ -99,7 +99,9 @@ def _names(entries: list[zipfile.ZipInfo], archive: Path) -> list[str]:
     """Names of unknown encoding are decoded together, which gives the guess more to go on."""
     stated = [_stated_name(entry) for entry in entries]
     unknown = [
-        entry.filename.encode("cp437") for entry, name in zip(entries, stated, strict=True) if name is None
+        entry.orig_filename.encode("cp437")
+        for entry, name in zip(entries, stated, strict=True)
+        if name is None
     ]
     guessed = iter(
         decode_text(

@@ -91,7 +91,11 @@ class Row:
 def _degrees(record: dict[str, str], column: str, where: str) -> float:
     text = record.get(column) or "0"
     try:
-        number = re.sub(r"\s|°|deg$", "", text).replace(",", ".").replace("\N{MINUS SIGN}", "-")
+        number = (
+            re.sub(r"\s|°|deg$", "", unicodedata.normalize("NFKC", text))
+            .replace(",", ".")
+            .replace("\N{MINUS SIGN}", "-")
+        )
         if math.isfinite(degrees := float(number)):
             return degrees
     except ValueError:

@@ -7,38 +7,48 @@ __all__ = ['FILE_ENCODINGS', 'ZIP_ENCODINGS', 'decode_text']
 
 # %% ../../nbs/data/text.ipynb #93314c7f
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import chardet
 
 from ..runtime.errors import InputError, warn
 
-_EAST_ASIAN = ("cp932", "gb18030", "cp949", "big5")
-FILE_ENCODINGS: tuple[str, ...] = (
-    "utf-8-sig",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "utf-32",
+_UNICODE, _EAST_ASIAN = (
+    ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    ("cp932", "gb18030", "cp949", "big5"),
+)
+FILE_ENCODINGS = (
+    "cp1252",
     "mac-roman",
     "cp850",
+    "cp874",
+    *(f"cp{number}" for number in range(1250, 1258)),
     *_EAST_ASIAN,
 )
-FILE_ENCODINGS += tuple(f"cp{number}" for number in (874, *range(1250, 1258)))
-ZIP_ENCODINGS = ("cp437", "cp850", "cp852", "cp857", "cp866", *_EAST_ASIAN)
+ZIP_ENCODINGS = ("cp850", "cp437", "cp852", "cp857", "cp866", *_EAST_ASIAN)
+_NOT_WESTERN = re.compile(r"[^\0-\x7f\xa0À-ÿŒœ€£°½¼¾®©™«»\u2013\u2014\u2018-\u201e]|[^\0-\x7f]{3}|[a-z][À-Þ]")
 
 # %% ../../nbs/data/text.ipynb #0f00f5af
-def decode_text(content: bytes, name: str | None, encodings: Iterable[str] = FILE_ENCODINGS) -> str:
-    """The text. Without a `name` to warn about, nothing is said and nothing refused."""
-    found = chardet.detect(
-        content, max_bytes=len(content) + 1, include_encodings=["utf-8", "cp1252", *encodings]
+def _detect(content: bytes, encodings: Sequence[str]) -> str:
+    return (
+        chardet.detect(content, max_bytes=len(content) + 1, include_encodings=encodings)["encoding"]
+        or "utf-8"
     )
+
+
+def decode_text(content: bytes, name: str | None, encodings: Sequence[str] = FILE_ENCODINGS) -> str:
+    """`encodings` has the Western one first. Without a `name` to warn about, nothing is said or refused."""
+    encoding = _detect(content, [*_UNICODE, *encodings])
+    if not (is_unicode := encoding.lower().startswith("utf")):
+        words = b" ".join(sorted({word for word in re.split(rb"[\0-/:-?]+", content) if not word.isascii()}))
+        is_western = not _NOT_WESTERN.search(words.decode(encodings[0], "replace"))
+        encoding = encodings[0] if is_western else _detect(words, encodings)
     try:
-        text = content.decode(encoding := found["encoding"] or "utf-8")
+        text = content.decode(encoding)
     except UnicodeError as error:
         if name is None:
             return ""
         raise InputError(f"{name} is not text in a known encoding: save it as UTF-8") from error
-    if name and not encoding.lower().startswith("utf") and (word := re.search(r"\w*[^\0-\x7f]+\w*", text)):
+    if name and not is_unicode and (word := re.search(r"\w*[^\0-\x7f]+\w*", text)):
         warn(f"{name} is not in Unicode, and was read as {encoding}: if {word[0]!r} is wrong, use UTF-8")
     return text

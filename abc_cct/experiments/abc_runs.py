@@ -38,6 +38,7 @@ from ..nets.weights import find_weights, random_weights
 from ..recognizer.paper import PaperConfig, assemble
 from ..runtime.defaults import PAPER_BACKBONE, PAPER_SIZE
 from ..runtime.devices import choose_compute
+from ..runtime.errors import check_choice
 from ..scoring.metrics import evaluation
 
 # %% ../../nbs/experiments/abc_runs.ipynb #03509f04
@@ -164,6 +165,8 @@ def _assemble(
 ) -> tuple[Curriculum, Learner, Trainer]:
     contender = CONTENDERS[name]
     method: Any = contender.method
+    for key in settings:
+        check_choice(f"a setting of {name}", key, [*vars(method), *vars(scale.config), contender.knob])
     method = replace(method, **{key: settings[key] for key in settings.keys() & vars(method)})
     config = replace(
         scale.config,

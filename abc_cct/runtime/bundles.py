@@ -29,6 +29,10 @@ def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def _header_checksum(header: Mapping[str, Any]) -> str:
+    return _checksum(json.dumps({**header, "checksum": None}, sort_keys=True).encode())
+
+
 def locked(folder: Path) -> AbstractContextManager[object]:
     """A context in which no other process changes `folder`. It may be nested, and a kill frees it."""
     is_shared = (folder / "model.json").is_file() and os.access(folder, os.W_OK)
@@ -84,6 +88,7 @@ class Format:
         parts = (name.split(".") for name in contents)
         files = {role: f"{role}.{_checksum(contents[f'{role}.{kind}'])}.{kind}" for role, kind in parts}
         whole = {"format": f"abc-cct {self.kind}", "version": self.version, "files": files, **header}
+        whole["checksum"] = _header_checksum(whole)
         folder.mkdir(parents=True, exist_ok=True)
         with _lock(folder):
             for name, content in zip(files.values(), contents.values(), strict=True):
@@ -102,6 +107,8 @@ class Format:
                 raise InputError(f"{folder} is not an abc-cct {self.kind}")
             if header["version"] > self.version:
                 raise InputError(f"{folder} has format {header['version']}, which needs a newer abc-cct")
+            if header["checksum"] != _header_checksum(header):
+                raise ValueError("model.json does not match its checksum")
             contents = {}
             for name in filter(_DATA_FILE.fullmatch, header["files"].values()):
                 with suppress(FileNotFoundError):

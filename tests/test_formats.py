@@ -1,0 +1,73 @@
+"""What an earlier version saved still opens, and answers as it did.
+
+`format_1/` was written once, by `python tests/test_formats.py FOLDER`, and must never be written again.
+A new format gets a new folder. Its backbone is a tiny random network, and its pictures are drawn.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from abc_cct import Comparator, Recognizer
+from abc_cct.comparison.translate import CCTConfig
+
+pytestmark = pytest.mark.filterwarnings("ignore:the classifier has collapsed")
+STORED = Path(__file__).with_name("format_1")
+EXACT = {"device": "cpu", "precision": "float32"}
+
+
+def answers(folder):
+    photos = folder / "photos"
+    model = Recognizer.load(folder / "recognizer", **EXACT)
+    return {
+        "probabilities": model.predict_proba(photos).tolist(),
+        "scores": Comparator.load(folder / "comparator", **EXACT).compare(photos, photos).tolist(),
+    }
+
+
+def test_format_1_answers_as_it_did():
+    expected = json.loads((STORED / "answers.json").read_text())
+    for name, values in answers(STORED).items():
+        assert np.ptp(values) > 0.1
+        np.testing.assert_allclose(values, expected[name], atol=0.01)
+
+
+def test_format_1_opens_whole(tmp_path):
+    model = Recognizer.load(STORED / "recognizer")
+    assert model.classes_.tolist() == ["007", "thé"] and len(model.record_.photos) == 6
+    model.report(tmp_path / "report.html")
+    assert model.add(STORED / "photos/2.png").classes_.tolist() == ["007", "2", "thé"]
+    assert Comparator.load(STORED / "comparator").losses_.shape == (20, 2)
+
+
+def write(folder):
+    from transformers import Dinov2Config, Dinov2Model
+
+    from abc_cct.data.turntable import draw_turntable
+
+    shape = {
+        "hidden_size": 8,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 2,
+        "patch_size": 4,
+        "image_size": 16,
+    }
+    Dinov2Model(Dinov2Config(**shape, initializer_range=0.3)).save_pretrained(folder / "backbone")
+    job, network = draw_turntable(4, views=4), {"backbone": folder / "backbone", "size": 16, **EXACT}
+    pool = job.pool.pictures[:6]
+    Recognizer(**network).fit(job.catalog.pictures[:2], ["007", "thé"], pool=pool).save(folder / "recognizer")
+    config = CCTConfig(head=(8,), steps=20, batch_size=4, learning_rate=0.01)
+    Comparator(config=config, **network).fit(job.pool.take(range(6, 12)), pool=pool).save(
+        folder / "comparator"
+    )
+    (folder / "photos").mkdir()
+    for number, picture in enumerate(job.catalog.pictures[:3]):
+        picture.decode().resize((16, 16)).save(folder / f"photos/{number}.png")
+    (folder / "answers.json").write_text(json.dumps(answers(folder)) + "\n")
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))

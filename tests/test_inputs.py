@@ -1,0 +1,242 @@
+"""Ordinary but awkward input, and the limits."""
+
+import io
+import json
+import os
+import shutil
+import struct
+import tracemalloc
+import zipfile
+import zlib
+
+import inflate64
+import numpy as np
+import pytest
+from PIL import Image, ImageCms
+
+from abc_cct import Comparator, InputError, InputWarning, Recognizer
+from abc_cct.data.collections import read_labeled, read_unlabeled
+from abc_cct.data.images import Picture
+from abc_cct.data.pixels import decode_pixels
+from abc_cct.runtime import limits
+
+
+def png(color, size=(8, 8)):
+    Image.new("RGB", size, color).save(content := io.BytesIO(), "PNG")
+    return content.getvalue()
+
+
+def write_zip(path, files, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return path
+
+
+def renamed(path, names):
+    """Put raw bytes in place of placeholder names, as a writer does that sets no UTF-8 flag."""
+    content = path.read_bytes()
+    for placeholder, raw in names.items():
+        content = content.replace(placeholder.encode(), raw)
+    path.write_bytes(content)
+    return path
+
+
+@pytest.mark.filterwarnings("ignore:.*is not in Unicode")
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [
+        ("utf-8", ["cafe\u0301", "牛乳"]),
+        ("cp850", ["Caffè", "Smør"]),
+        ("cp866", ["Молоко", "Хлеб"]),
+        ("cp932", ["りんごジュース", "ウスターソース"]),  # The second has a backslash's byte in it.
+        ("gbk", ["牛奶", "苹果"]),
+    ],
+)
+def test_zip_names_in_a_systems_own_encoding(tmp_path, encoding, labels):
+    raw = [label.encode(encoding) for label in labels]
+    names = {letter * len(each): each for letter, each in zip("QZ", raw, strict=True)}
+    files = {f"shop\\{name}\\{view}.png": png("red") for name in names for view in range(3)}
+    found = read_labeled(renamed(write_zip(tmp_path / "shop.zip", files), names))
+    assert {*found.labels} == {label.replace("e\u0301", "é") for label in labels}
+    assert found.pictures[0].decode().getpixel((0, 0)) == (255, 0, 0)
+
+
+def test_a_unicode_path_field_wins_over_the_short_name(tmp_path):
+    entry, true = zipfile.ZipInfo("__.png"), "电钻.png".encode()
+    entry.extra = struct.pack("<HHBI", 0x7075, 5 + len(true), 1, zlib.crc32(b"__.png")) + true
+    assert read_labeled(write_zip(tmp_path / "shop.zip", {entry: png("red")})).labels == ["电钻"]
+
+
+def with_header(path, method=None, crc=None, size=None, flags=None):
+    """Overwrite what the directory of a one-file zip says about it."""
+    content = bytearray(path.read_bytes())
+    for offset, form, value in [(8, "<H", flags), (10, "<H", method), (16, "<I", crc), (24, "<I", size)]:
+        if value is not None:
+            struct.pack_into(form, content, content.rindex(b"PK\1\2") + offset, value)
+    path.write_bytes(content)
+    return path
+
+
+def test_deflate64(tmp_path):
+    deflater, content = inflate64.Deflater(), png("blue")
+    path = write_zip(
+        tmp_path / "a.zip", {"a.png": deflater.deflate(content) + deflater.flush()}, zipfile.ZIP_STORED
+    )
+    (picture,) = read_unlabeled(with_header(path, 9, zlib.crc32(content), len(content)))
+    assert picture.decode().getpixel((0, 0)) == (0, 0, 255)
+    with pytest.raises(InputError, match="checksum"):
+        read_unlabeled(with_header(path, crc=1))[0].decode()
+
+
+def test_a_zip_names_what_it_cannot_give(tmp_path):
+    with (
+        pytest.warns(UserWarning, match="Duplicate"),
+        zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive,
+    ):
+        for name in ["shop/tea/a.png", "shop/tea/a.png", "shop/kettle/"]:
+            archive.writestr(name, "" if name.endswith("/") else png("red"))
+    with pytest.warns(InputWarning) as said:
+        assert read_labeled(path).labels == ["tea"]
+    assert "second file" in str(said[0].message) and "kettle" in str(said[1].message)
+    with pytest.raises(InputError, match="password"):
+        read_unlabeled(with_header(write_zip(path, {"a.png": png("red")}), flags=1))[0].decode()
+
+
+def test_a_color_profile_is_applied():
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = profile.replace(b"rXYZ", b"xxxx").replace(b"bXYZ", b"rXYZ").replace(b"xxxx", b"bXYZ")
+    image = Image.new("RGB", (2, 2), (200, 30, 30))
+    for content, shown in [
+        (swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be")), (30, 30, 200)),
+        (b"?", (200, 30, 30)),
+    ]:
+        image.info["icc_profile"] = content
+        assert Picture.of(image).decode().getpixel((0, 0)) == pytest.approx(shown, abs=2)
+
+
+def test_a_200_megapixel_photo_passes(cli, job, tmp_path):
+    Image.new("L", (16320, 12240), 200).save(tmp_path / "phone.jpg")
+    result = cli("predict", job / "model", tmp_path / "phone.jpg")
+    assert result.status == 0 and result.err == "" and "product-0" in result.out
+
+
+def announcing(side):
+    def make(folder):
+        header = b"IHDR" + struct.pack(">II", side, side) + png("red")[24:29]
+        content = png("red")[:12] + header + struct.pack(">I", zlib.crc32(header)) + png("red")[33:]
+        (folder / "huge.png").write_bytes(content)
+        return folder
+
+    return make
+
+
+def sparse(name, size):
+    def make(folder):
+        (folder / name).touch()
+        os.truncate(folder / name, size + 1)
+        return folder / name
+
+    return make
+
+
+def deep_folder(folder):
+    folder.joinpath(*"a" * (limits.DEPTH + 1)).mkdir(parents=True)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("make", "named"),
+    [
+        (announcing(16_001), "huge.png .* 256 megapixels"),
+        (announcing(60_000), "huge.png .* 256 megapixels"),
+        (sparse("big.jpg", limits.FILE_BYTES), "big.jpg .* 1 GiB"),
+        (sparse("big.csv", limits.FILE_BYTES), "big.csv.* 1 GiB"),
+        (sparse("big.zip", limits.ARCHIVE_BYTES), "big.zip .* 256 GiB"),
+        (lambda folder: with_header(write_zip(folder / "a.zip", {"a.png": "0"}), size=2**31), "100 times"),
+        (lambda folder: with_header(write_zip(folder / "a.zip", {"a.png": bytes(2**26)}), size=9), "a.png"),
+        (lambda folder: write_zip(folder / "a.zip", {"a/" * 33 + "a.png": ""}), "32 folders"),
+        (deep_folder, "32 folders"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_past_a_limit_there_is_a_refusal_in_little_memory(tmp_path, make, named):
+    path = make(tmp_path)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=named):
+            read_labeled(path).pictures[0].decode()
+        assert tracemalloc.get_traced_memory()[1] < 2**23
+    finally:
+        tracemalloc.stop()
+
+
+def test_no_room_for_decoded_pixels_is_an_error_and_not_a_crash(monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "posix_fallocate", full, raising=False)
+    with pytest.raises(InputError, match="TMPDIR can move: No space"):
+        decode_pixels([Picture.of(Image.new("RGB", (8, 8)))], 8)
+
+
+def test_evaluate_counts_copies_once_and_warns_of_training_pictures(cli, job, tmp_path):
+    for name, copy in [("test/0000.jpg", "a.jpg"), ("test/0000.jpg", "b.jpg"), ("pool/0000.jpg", "c.jpg")]:
+        (tmp_path / "product-01").mkdir(exist_ok=True)
+        shutil.copy(job / name, tmp_path / "product-01" / copy)
+    result = cli("evaluate", job / "model", tmp_path, "--json")
+    assert json.loads(result.out)["count"] == 2
+    copies, trained = result.err.splitlines()
+    assert "b.jpg" in copies and "1 of these pictures were trained on" in trained and "c.jpg" in trained
+    assert cli("evaluate", job / "model", job / "test.csv").err == ""
+
+
+def test_odd_labels_and_names_come_back_from_predictions(cli, job, tiny_vit, tmp_path):
+    labels = ["=cmd|'x'!A1", " <b>thé ", "007"]
+    for label, picture in zip(labels, sorted((job / "catalog").iterdir()), strict=True):
+        (tmp_path / "shop" / label).mkdir(parents=True)
+        shutil.copy(picture, tmp_path / "shop" / label / '@a, "b".jpg')
+    assert cli("fit", tmp_path / "shop", "-o", tmp_path / "model", "--backbone", tiny_vit).status == 0
+    assert cli("predict", tmp_path / "model", tmp_path / "shop", "-o", tmp_path / "shop/out.csv").status == 0
+    back = read_labeled(tmp_path / "shop/out.csv")
+    assert back.labels == sorted(labels) and all(picture.decode() for picture in back.pictures)
+    assert "\n=" not in (text := (tmp_path / "shop/out.csv").read_text(encoding="utf-8")) and ",=" not in text
+
+
+def noise(count, side=16):
+    return list(np.random.default_rng(count).integers(256, size=(count, side, side, 3), dtype=np.uint8))
+
+
+BLANK = [np.full((side, side, 3), 255, np.uint8) for side in range(4, 34)]
+DEGENERATE = {
+    "one class": (noise(1), "a", noise(9)),
+    "an empty pool": (noise(2), "ab", []),
+    "a pool smaller than the class count": (noise(6), "abcdef", noise(2)),
+    "a blank pool": (noise(2), "ab", BLANK),
+    "nothing but blanks": (BLANK[:2], "ab", BLANK[2:]),
+    "a pool of one picture many times": (noise(2), "ab", noise(1) * 30),
+    "a pool that is the catalog": (noise(3), "abc", noise(3)),
+    "single pixels": (noise(2, 1), "ab", noise(25, 1)),
+    "very uneven labels": (noise(101), "a" * 100 + "b", noise(30)),
+}
+
+
+@pytest.mark.filterwarnings("ignore::abc_cct.InputWarning")
+@pytest.mark.parametrize("recipe", ["fast", "finetune", "paper"])
+@pytest.mark.parametrize("case", DEGENERATE)
+def test_a_degenerate_job_gives_a_model_that_can_be_saved_and_used(tiny_vit, tmp_path, case, recipe):
+    catalog, labels, pool = DEGENERATE[case]
+    training = {} if recipe == "fast" else {"steps": 3, "batch_size": 2}
+    model = Recognizer(recipe=recipe, backbone=tiny_vit, size=28, **training)
+    model.fit(catalog, [*labels], pool=pool).save(tmp_path)
+    probabilities = Recognizer.load(tmp_path).predict_proba([catalog[-1], BLANK[0]])
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+    if recipe == "fast" and case != "nothing but blanks":
+        assert model.classes_[probabilities[0].argmax()] == labels[-1]
+
+
+@pytest.mark.filterwarnings("ignore::abc_cct.InputWarning")
+@pytest.mark.parametrize("pool", [BLANK, noise(4, 1)], ids=["blank", "four pixels"])
+def test_a_comparator_survives_a_degenerate_pool(tiny_vit, pool):
+    model = Comparator(backbone=tiny_vit, size=28, steps=3, batch_size=2).fit(noise(3), [*"aab"], pool=pool)
+    assert np.isfinite(model.compare(pool[:2], pool[:2])).all() and {*model.group(pool, 2)} <= {0, 1}
