@@ -49,7 +49,7 @@ def renamed(path, names):
         ("utf-8", ["cafe\u0301", "牛乳"]),
         ("cp850", ["Caffè", "Smør"]),
         ("cp866", ["Молоко", "Хлеб"]),
-        ("cp932", ["りんごジュース", "ウスターソース"]),  # The second has a backslash's byte in it.
+        ("cp932", ["りんご", "ソース"]),  # The second has a backslash's byte in it.
         ("gbk", ["牛奶", "苹果"]),
     ],
 )
@@ -101,6 +101,49 @@ def test_a_zip_names_what_it_cannot_give(tmp_path):
     assert "second file" in str(said[0].message) and "kettle" in str(said[1].message)
     with pytest.raises(InputError, match="password"):
         read_unlabeled(with_header(write_zip(path, {"a.png": png("red")}), flags=1))[0].decode()
+
+
+def layout(root, names, as_zip):
+    if as_zip:
+        return write_zip(
+            root / "all.zip",
+            {name: png("red") if name.endswith("png") else text for name, text in names.items()},
+        )
+    for name, text in names.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(png("red") if name.endswith("png") else text)
+    return root
+
+
+@pytest.mark.parametrize("as_zip", [False, True])
+@pytest.mark.parametrize(
+    ("pictures", "others", "labels", "named"),
+    [
+        (
+            "out/shop/jam/1.png out/shop/tea/1.png",
+            {"README.txt": b"hello"},
+            ["jam", "tea"],
+            "out/shop is taken",
+        ),
+        ("1.png 2.png", {"labels.csv": b"filename,label\n1.png,tea"}, ["1", "2"], "labels.csv is not used"),
+        ("1.png new/2.png", {"labels.txt": "path\tlabel\n1.png\ttea".encode("utf-16")}, ["tea"], "new/2.png"),
+        (
+            "jam.png tea.png",
+            {"more.zip": b"", "IMG_1": b"", "a.orf": b""},
+            ["jam", "tea"],
+            "IMG_1, a.orf, more.zip",
+        ),
+    ],
+)
+def test_nothing_is_dropped_or_relabeled_in_silence(tmp_path, as_zip, pictures, others, labels, named):
+    with pytest.warns(InputWarning) as said:
+        found = read_labeled(layout(tmp_path, dict.fromkeys(pictures.split()) | others, as_zip))
+    assert found.labels == labels and any(named in str(each.message) for each in said)
+
+
+def test_a_raw_photo_keeps_its_row(cli, job, tmp_path):
+    result = cli("predict", job / "model", layout(tmp_path, {"1.png": None, "2.dng": png("red")}, False))
+    assert [line.endswith("not supported") for line in result.out.splitlines()] == [False, False, True]
 
 
 def test_a_color_profile_is_applied():

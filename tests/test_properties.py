@@ -14,12 +14,16 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from abc_cct import Comparator, InputError, Recognizer
 from abc_cct.curriculum.ranking import grow_bags
 from abc_cct.data.collections import read_labeled
+from abc_cct.data.images import Picture
 from abc_cct.data.manifests import Row, format_csv, parse_manifest
+from abc_cct.data.turntable import draw_turntable
 from abc_cct.distances.cosine import CosineDistance
+from abc_cct.recognizer.ordering import order_pool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -28,7 +32,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::abc_cct.InputWarning")
 STORED = Path(__file__).with_name("format_1")
 SEEDS = st.integers(0, 2**32 - 1)
 TEXT = st.text(
-    st.sampled_from("'\" =+-@,;|\t\r\na0é电") | st.characters(codec="utf-8", min_codepoint=32), min_size=1
+    st.sampled_from("'\" =+-@,;|\t\r\na0é电")
+    | st.characters(codec="utf-8", min_codepoint=32, exclude_categories=["Cn"]),
+    min_size=1,
 )
 LABELS = TEXT.map(lambda text: unicodedata.normalize("NFC", text))
 
@@ -47,6 +53,18 @@ def test_a_ranking_is_a_permutation_that_ignores_input_order(seed, classes, coun
         for each in (pool, pool[shuffle])
     )
     assert sorted(plain.tolist()) == [*range(count)] and shuffle[shuffled].equal(plain)
+
+
+@settings(max_examples=30)
+@given(st.data(), st.sampled_from(["angle", "local", "random"]))
+def test_ties_do_not_follow_the_input_order_either(data, distance):
+    pictures = [
+        Picture(str(row), Image.new("RGB", (8, 8), (row % 5, 0, 0)), (row % 2 * 90, 0)) for row in range(9)
+    ]
+    catalog = draw_turntable(1, views=2).catalog
+    assert order_pool(catalog, data.draw(st.permutations(pictures)), distance) == order_pool(
+        catalog, pictures, distance
+    )
 
 
 @given(st.lists(st.tuples(TEXT.filter(lambda path: "\\" not in path), LABELS, st.floats(-360, 360))))
@@ -108,7 +126,7 @@ def leaves(node):
 
 
 def use(kind, folder):
-    with warnings.catch_warnings(action="ignore"), suppress(InputError):
+    with warnings.catch_warnings(action="ignore"):
         if kind == "comparator":
             assert 0 <= Comparator.load(folder).compare(noise(0, 1), noise(1, 1))[0, 0] <= 1
         else:
@@ -138,4 +156,7 @@ def test_a_mutated_model_file_gives_a_result_or_our_error(data, kind):
         folder = shutil.copytree(STORED, Path(scratch, "copy")) / kind
         path = data.draw(st.sampled_from(sorted(folder.glob("[!.]*"))))
         path.write_bytes(mutated(data, path.read_bytes()))
-        use(kind, folder)
+        try:
+            use(kind, folder)
+        except InputError as error:
+            assert str(folder) in str(error) and path.name.partition(".")[0] not in ("record", "baseline")

@@ -147,7 +147,7 @@ class Players:
         """Line 11 and on. Gives the loss."""
         target = self.domains.target
         taught = self.domains.taught or (None if adversary else self.domains.alone or target)
-        wanted = dict.fromkeys(filter(None, (taught, adversary and target)))  # One batch, if they are one.
+        wanted = dict.fromkeys(filter(None, (taught, target if adversary else None)))  # They may be one.
         batches = [self._draw(domain, dice) for domain in wanted]
         both, loss = PairBatch.join(batches), torch.zeros((), device=self.compute.device)
         with self.compute.autocast():

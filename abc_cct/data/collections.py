@@ -9,6 +9,7 @@ __all__ = ['Label', 'Source', 'read_unlabeled', 'Labeled', 'read_labeled']
 import functools
 import os
 import posixpath
+import re
 import unicodedata
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .archives import File, read_file
-from .images import Picture
+from .images import UNSUPPORTED, Picture
 from .listings import Listing, list_folder, list_zip
 from .manifests import manifest_columns, parse_manifest
 from ..runtime.defaults import TABLES
@@ -29,12 +30,11 @@ Label: TypeAlias = str | int
 Source: TypeAlias = str | os.PathLike[str] | Picture | Image.Image | NDArray[Any] | Iterable[Any]
 _Entries: TypeAlias = list[tuple[Picture, str]]
 
-_MANIFESTS = {".csv", ".tsv"}
-_PICTURES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif"}
+_MANIFESTS = {".csv", ".tsv", ".txt"}
+_PICTURES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"}
 _PICTURES |= {".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
-_UNSUPPORTED = {".jxl", ".jp2", ".svg", ".psd", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf"}
 
-# %% ../../nbs/data/collections.ipynb #a14d9fc2
+
 def _suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
@@ -66,7 +66,7 @@ def _from_manifest(name: str, content: bytes, locate: Callable[[str], Any], labe
         for row in parse_manifest(content, name, labeled=labeled)
     ]
 
-# %% ../../nbs/data/collections.ipynb #c9f07534
+# %% ../../nbs/data/collections.ipynb #a14d9fc2
 def _inner_manifest(listing: Listing, labeled: bool) -> _Entries | None:
     def locate(path: str) -> File:
         name = unicodedata.normalize("NFC", posixpath.normpath(path))
@@ -75,45 +75,78 @@ def _inner_manifest(listing: Listing, labeled: bool) -> _Entries | None:
     manifests = {}
     for name, file in listing.files.items():
         if "/" not in name and _suffix(name) in _MANIFESTS:
-            columns = manifest_columns(content := _read(f"{listing.root}/{name}", file))
+            columns = manifest_columns(content := _read(where := f"{listing.root}/{name}", file))
             is_ours = ",".join(columns) in TABLES.values() or {"confidence", "known"} <= {*columns}
             if ("path" if labeled else "azimuth") in columns and not is_ours:
-                manifests[name] = _from_manifest(f"{listing.root}/{name}", content, locate, labeled)
+                manifests[name] = _from_manifest(where, content, locate, labeled)
+            elif labeled and (columns or manifest_columns(content, "label")):
+                reason = "name it to take its guesses as labels" if columns else "it has no path column"
+                warn(f"{where} is not used: {reason}")
     if labeled and len(manifests) > 1:
         raise InputError(f"{listing.root} holds several manifests; name one of {', '.join(manifests)}")
     return [entry for entries in manifests.values() for entry in entries] if manifests else None
 
-# %% ../../nbs/data/collections.ipynb #a0cfa1fe
-def _from_listing(listing: Listing, labeled: bool) -> _Entries:
-    manifest = _inner_manifest(listing, labeled)
-    if labeled and manifest is not None:
-        return manifest
-    for name in (name for name in listing.files if _suffix(name) in _UNSUPPORTED):
-        warn(f"skipped {Path(listing.root, name)}: its format is not supported")
-    angles = {picture.source: picture.angles for picture, _ in manifest or [] if picture.angles}
-    pictures = {
-        name: Picture(str(Path(listing.root, name)), file, angles.get(file))
-        for name, file in listing.files.items()
-        if _suffix(name) in _PICTURES
-    }
-    classes = {name.partition("/")[0] for name in pictures if "/" in name}
-    if not labeled or not classes:
-        return [(picture, PurePosixPath(name).stem if labeled else "") for name, picture in pictures.items()]
+# %% ../../nbs/data/collections.ipynb #c9f07534
+def _unwrapped(listing: Listing, is_zip: bool, labeled: bool) -> Listing:
+    names = [name for name in listing.files if _suffix(name) in _PICTURES | {".csv", ".tsv"}]
+    if len({name.partition("/")[:2] for name in names}) != 1 or "/" not in names[0]:
+        return listing
+    inner, is_flat = (
+        listing.inside(names[0].partition("/")[0]),
+        all(name.count("/") == 1 and _suffix(name) in _PICTURES for name in names),
+    )
+    if is_flat and not is_zip:
+        return listing
+    is_numbered = len({re.sub(r"\d", "", name) for name in names}) == 1
+    if labeled and (is_numbered if is_flat else not is_zip):
+        warn(f"{inner.root} is taken to hold the classes; if it is itself one class, use a manifest")
+    return _unwrapped(inner, False, labeled)
+
+
+def _warn_skipped(listing: Listing, names: list[str], reason: str) -> None:
+    if names:
+        more = f" and {len(names) - 10} more" if names[10:] else ""
+        warn(f"skipped in {listing.root}, {reason}: {', '.join(names[:10])}{more}")
+
+
+def _by_folder(listing: Listing, pictures: dict[str, Picture]) -> _Entries:
+    """Labels from the top folders or, where there is none, from the file names."""
+    if not (classes := {name.partition("/")[0] for name in pictures if "/" in name}):
+        return [(picture, PurePosixPath(name).stem) for name, picture in pictures.items()]
     if sum("/" not in name for name in pictures) >= len(classes):
         both = f"loose pictures and the folder {min(classes)}"
         raise InputError(f"{listing.root} has {both}: give each class a file or each class a folder")
-    for empty in sorted(listing.folders - classes):
+    for empty in sorted({name.partition("/")[0] for name in listing.folders} - classes):
         warn(f"{Path(listing.root, empty)} holds no pictures, so it is not a class")
     return [(picture, name.partition("/")[0] if "/" in name else "") for name, picture in pictures.items()]
 
 
+def _from_listing(listing: Listing, labeled: bool) -> _Entries:
+    manifest, kinds = _inner_manifest(listing, labeled), _PICTURES if labeled else _PICTURES | UNSUPPORTED
+    angles = {picture.source: picture.angles for picture, _ in manifest or []}
+    files = {name: file for name, file in listing.files.items() if _suffix(name) in kinds}
+    if labeled and manifest is not None:
+        _warn_skipped(
+            listing,
+            [name for name in files if files[name] not in angles],
+            "as its manifest does not list them",
+        )
+        return manifest
+    doubtful = [name for name in listing.files if _suffix(name) in {"", ".zip", *UNSUPPORTED} - kinds]
+    _warn_skipped(listing, doubtful, "as they are not in a supported format")
+    pictures = {
+        name: Picture(str(Path(listing.root, name)), file, angles.get(file)) for name, file in files.items()
+    }
+    return _by_folder(listing, pictures) if labeled else [(picture, "") for picture in pictures.values()]
+
+# %% ../../nbs/data/collections.ipynb #a0cfa1fe
 def _from_path(path: Path, labeled: bool) -> _Entries:
     if not os.path.lexists(path):
         raise InputError(f"{path} does not exist")
     if path.is_dir():
-        return _from_listing(list_folder(path), labeled)
+        return _from_listing(_unwrapped(list_folder(path), False, labeled), labeled)
     if _suffix(path.name) == ".zip":
-        return _from_listing(list_zip(path), labeled)
+        return _from_listing(_unwrapped(list_zip(path), True, labeled), labeled)
     if _suffix(path.name) in _MANIFESTS:
         archives, content = functools.cache(list_zip), _read(str(path), path)
         return _from_manifest(str(path), content, lambda name: _locate(path.parent / name, archives), labeled)

@@ -18,11 +18,21 @@ from ..runtime.errors import InputError, warn
 # %% ../../nbs/data/listings.ipynb #8c2dd71c
 @dataclass(frozen=True)
 class Listing:
-    """The files under `root`, by their relative names in Unicode NFC, and the folders at its top."""
+    """The files and folders under `root`, by their relative names in Unicode NFC."""
 
     root: str
     files: dict[str, File]
     folders: set[str]
+
+    def inside(self, folder: str) -> "Listing":
+        """The listing of one of its folders."""
+        files = {
+            name.removeprefix(f"{folder}/"): file
+            for name, file in self.files.items()
+            if name.startswith(f"{folder}/")
+        }
+        folders = {name.removeprefix(f"{folder}/") for name in self.folders if name.startswith(f"{folder}/")}
+        return Listing(str(Path(self.root, folder)), files, folders)
 
 
 def _is_litter(name: str) -> bool:
@@ -52,26 +62,30 @@ def _check_depth(where: Path, depth: int) -> None:
         raise InputError(f"{where} is over the limit of {limits.DEPTH} folders inside each other")
 
 # %% ../../nbs/data/listings.ipynb #b6bc5862
-def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every file below `folder`. Links are followed, unless they lead back up."""
-    if (real := folder.resolve()) in ancestors:
-        return
-    _check_depth(folder, len(ancestors))
-    for path in sorted(folder.iterdir()):
-        if not _is_litter(path.name):
-            yield from _walk(path, ancestors | {real}) if path.is_dir() else [path]
+def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[tuple[Path, bool]]:
+    """Everything below `folder`, and whether it is a folder. Links are followed, unless they lead back up."""
+    _check_depth(folder, len(ancestors) - 1)
+    for path in sorted(path for path in folder.iterdir() if not _is_litter(path.name)):
+        if not path.is_dir():
+            yield path, False
+        elif (real := path.resolve()) not in ancestors:
+            yield path, True
+            yield from _walk(path, ancestors | {real})
 
 
 def list_folder(folder: Path) -> Listing:
     """List a folder and all below it."""
     try:
-        files = _by_name(folder, ((path.relative_to(folder).as_posix(), path) for path in _walk(folder)))
-        tops = [path for path in folder.iterdir() if path.is_dir() and path.resolve() != folder.resolve()]
+        found = [
+            (path.relative_to(folder).as_posix(), path, is_folder)
+            for path, is_folder in _walk(folder, frozenset([folder.resolve()]))
+        ]
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-    return Listing(str(folder), files, {_composed(top.name) for top in tops if not _is_litter(top.name)})
+    files = _by_name(folder, ((name, path) for name, path, is_folder in found if not is_folder))
+    return Listing(str(folder), files, {_composed(name) for name, _, is_folder in found if is_folder})
 
-# %% ../../nbs/data/listings.ipynb #ed67adf3
+# %% ../../nbs/data/listings.ipynb #c6653d55
 def list_zip(path: Path) -> Listing:
     """List an archive."""
     entries = [
@@ -82,9 +96,5 @@ def list_zip(path: Path) -> Listing:
     for name, _ in entries:
         _check_depth(path / name, name.count("/"))
     files = _by_name(path, sorted(((name, file) for name, file in entries if file), key=lambda each: each[0]))
-    folders, root = {name if file is None else name.rpartition("/")[0] for name, file in entries}, path
-    if len({name.partition("/")[:2] for name in files}) == 1 and "/" in (first := next(iter(files))):
-        root = path / first.partition("/")[0]
-        files = {name.partition("/")[2]: file for name, file in files.items()}
-        folders = {name.partition("/")[2] for name in folders}
-    return Listing(str(root), files, {name.partition("/")[0] for name in folders} - {""})
+    folders = {name if file is None else name.rpartition("/")[0] for name, file in entries}
+    return Listing(str(path), files, folders - {""})

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .text import decode_text
-from ..runtime.errors import InputError
+from ..runtime.errors import InputError, warn
 
 # %% ../../nbs/data/manifests.ipynb #da707444
 _FORMULA = re.compile(r"'*[=+\-@]")
@@ -44,38 +44,51 @@ def _cell_text(cell: str) -> str:
 
 # %% ../../nbs/data/manifests.ipynb #f70a53ca
 _COLUMNS = ("path", "label", "azimuth", "elevation")
+_END = "\uffff"  # Not a character, so it can stand as a last line that an open quotation would swallow.
 
 
-def _from_header(text: str) -> tuple[list[str], Any]:
-    """The first line with a `path` cell, and a CSV reader for the lines below it."""
+def _as_header(cells: list[str]) -> list[str]:
+    """In lower case, without a unit of degrees, and without blank cells at the end."""
+    names = [re.sub(r"\s*[(\[](°|deg\w*)[)\]]$", "", cell.strip().lower()) for cell in cells]
+    return names[: max((number for number, name in enumerate(names, 1) if name), default=0)]
+
+
+def _from_header(text: str, column: str = "path") -> tuple[list[str], Any]:
+    """The first line with a cell that names this `column`, and a CSV reader for the lines below it."""
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-        headers = ([cell.strip().lower() for cell in cells] for cells in reader)
+        headers = (_as_header(cells) for cells in reader)
         with suppress(csv.Error):
-            if header := next((cells for cells in headers if "path" in cells), None):
+            if header := next((cells for cells in headers if column in cells), None):
                 return header, reader
     return [], None
 
 
-def manifest_columns(content: bytes) -> list[str]:
-    """A manifest's column names in lower case; none if the table is not a manifest."""
-    return _from_header(decode_text(content, None))[0]
+def manifest_columns(content: bytes, column: str = "path") -> list[str]:
+    """A table's column names in lower case; none unless it has this `column`."""
+    return _from_header(decode_text(content, None), column)[0]
 
 
 def _records(content: bytes, name: str, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """Each line under the header, with its number."""
-    header, reader = _from_header(decode_text(content, name))
+    header, reader = _from_header(f"{decode_text(content, name)}\n{_END}")
     if not header:
         raise InputError(f"{name} has no header row with a 'path' column")
     for column in _COLUMNS:
         if header.count(column) > 1 or (column in required and column not in header):
             raise InputError(f"{name} needs exactly one '{column}' column, and has: {', '.join(header)}")
+    line = reader.line_num
     for cells in reader:
+        start, line = line + 1, reader.line_num
+        if cells == [_END]:
+            return
+        if cells and cells[-1].endswith(_END):
+            raise InputError(f"{name}, line {start}: a quotation mark is never closed")
         if any(cell.strip() for cell in cells[len(header) :]):
             raise InputError(
                 f"{name}, line {reader.line_num}: more cells than columns; quote cells with a separator"
             )
-        if any(cell.strip() for cell in cells) and [cell.strip().lower() for cell in cells] != header:
+        if any(cell.strip() for cell in cells) and _as_header(cells) != header:
             yield reader.line_num, dict(zip(header, map(_cell_text, cells), strict=False))
 
 # %% ../../nbs/data/manifests.ipynb #96e42025
@@ -111,6 +124,8 @@ def parse_manifest(content: bytes, name: str, *, labeled: bool) -> list[Row]:
             where = f"{name}, line {line}"
             if not record.get("path"):
                 raise InputError(f"{where}: the path is blank")
+            if record.get("elevation") and not record.get("azimuth"):
+                warn(f"{name}: an elevation without an azimuth is not used")
             label = unicodedata.normalize("NFC", record.get("label", "")) if labeled else ""
             angles = _degrees(record, "azimuth", where), _degrees(record, "elevation", where)
             rows.append(

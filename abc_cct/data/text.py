@@ -26,7 +26,10 @@ FILE_ENCODINGS = (
     *_EAST_ASIAN,
 )
 ZIP_ENCODINGS = ("cp850", "cp437", "cp852", "cp857", "cp866", *_EAST_ASIAN)
-_NOT_WESTERN = re.compile(r"[^\0-\x7f\xa0À-ÿŒœ€£°½¼¾®©™«»\u2013\u2014\u2018-\u201e]|[^\0-\x7f]{3}|[a-z][À-Þ]")
+_NOT_WESTERN = re.compile(
+    r"[^\0-\x7f\xa0À-ÿŒœ€£°½¼¾®©™«»\u2013\u2014\u2018-\u201e]|[^\0-\x7f]{3}|[a-z][À-Þ]|[ÐðÞþÝý]"
+)
+_WORD = re.compile(rb"[A-Za-z]{0,30}(?:[\x80-\xff][\x40-\xff]?[A-Za-z]*+)+")
 
 # %% ../../nbs/data/text.ipynb #0f00f5af
 def _detect(content: bytes, encodings: Sequence[str]) -> str:
@@ -36,11 +39,20 @@ def _detect(content: bytes, encodings: Sequence[str]) -> str:
     )
 
 
+def _examples(text: str) -> str:
+    """Up to six words, each with a letter that is new."""
+    words: list[str] = []
+    for word in dict.fromkeys(re.findall(r"\w{0,30}[^\0-\x7f]+\w*", text)):
+        if len(words) < 6 and not "".join({*word} - {*"".join(words)}).isascii():
+            words.append(word)
+    return " or ".join(map(repr, words))
+
+
 def decode_text(content: bytes, name: str | None, encodings: Sequence[str] = FILE_ENCODINGS) -> str:
     """`encodings` has the Western one first. Without a `name` to warn about, nothing is said or refused."""
     encoding = _detect(content, [*_UNICODE, *encodings])
     if not (is_unicode := encoding.lower().startswith("utf")):
-        words = b" ".join(sorted({word for word in re.split(rb"[\0-/:-?]+", content) if not word.isascii()}))
+        words = b" ".join(sorted({*_WORD.findall(content)}))
         is_western = not _NOT_WESTERN.search(words.decode(encodings[0], "replace"))
         encoding = encodings[0] if is_western else _detect(words, encodings)
     try:
@@ -49,6 +61,6 @@ def decode_text(content: bytes, name: str | None, encodings: Sequence[str] = FIL
         if name is None:
             return ""
         raise InputError(f"{name} is not text in a known encoding: save it as UTF-8") from error
-    if name and not is_unicode and (word := re.search(r"\w*[^\0-\x7f]+\w*", text)):
-        warn(f"{name} is not in Unicode, and was read as {encoding}: if {word[0]!r} is wrong, use UTF-8")
+    if name and not is_unicode and (shown := _examples(text)):
+        warn(f"{name} is not in Unicode, and was read as {encoding}: if {shown} is wrong, use UTF-8")
     return text

@@ -137,6 +137,11 @@ def _distinct(labeled: Labeled, record: Record | None) -> Labeled:
     kept = {*rows.values(), *unreadable}
     if copies := [picture for row, picture in enumerate(labeled.pictures) if row not in kept]:
         warn(f"exact copies count once, which leaves out {len(copies)} such as {copies[0].name}")
+    label_of = dict(rows.keys())
+    if twice := [
+        labeled.pictures[row].name for (digest, label), row in rows.items() if label != label_of[digest]
+    ]:
+        warn(f"{len(twice)} pictures have a copy under another label, such as {twice[0]}: one must be wrong")
     trained = {photo.digest for photo in record.catalog + record.photos} if record else set()
     if seen := [labeled.pictures[row] for (digest, _), row in rows.items() if digest in trained]:
         warn(f"{len(seen)} of these pictures were trained on, such as {seen[0].name}: scores flatter")

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..curriculum.ranking import grow_bags, random_order, sort_by_catalog
 from ..data.collections import Labeled
-from ..data.images import Picture
+from ..data.images import Picture, UnreadablePictureError
 from ..distances.angle import AngleDistance
 from ..distances.cosine import CosineDistance
 from ..distances.keypoints import KeypointDistance
@@ -59,6 +59,13 @@ def make_order(
     return grow_bags(chosen, labels, set_distance)[0]
 
 # %% ../../nbs/recognizer/ordering.ipynb #498b4610
+def _by_content(picture: Picture) -> tuple[str, str]:
+    try:
+        return picture.digest, picture.name
+    except UnreadablePictureError:
+        return "", picture.name
+
+
 def order_pool(
     catalog: Labeled,
     pool: Sequence[Picture],
@@ -76,6 +83,7 @@ def order_pool(
     """
     if not callable(distance):
         check_choice("distance", distance, ("angle", "local", "global", "patch", "random"))
+    pool = sorted(pool, key=_by_content)  # So that ties do not follow the order of the input.
 
     def learned() -> Distance:
         if callable(distance):

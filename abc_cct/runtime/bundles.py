@@ -76,7 +76,12 @@ class Format:
         try:
             if self._is_ours(json.loads((folder / "model.json").read_bytes())):
                 return
-        except (OSError, ValueError):
+        except ValueError as error:
+            if any(_DATA_FILE.fullmatch(path.name) for path in folder.iterdir()):
+                raise InputError(
+                    f"{folder} has a damaged model.json: delete the folder to save there"
+                ) from error
+        except OSError:
             pass
         names = {path.name for path in folder.glob("*")} - {CHECKPOINT_NAME}
         if any(not (_DATA_FILE.fullmatch(name) or name.startswith(".")) for name in names):

@@ -9,11 +9,13 @@ __all__ = ['Checkpoint', 'checkpoint_at']
 import json
 import os
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -23,6 +25,13 @@ from .files import check_writable, remove_partial_files, write_atomically
 _FORMAT, _VERSION = "abc-cct checkpoint", 1
 
 # %% ../../nbs/runtime/checkpoints.ipynb #cd39dade
+def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
+    checksum = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, checksum)
+    return str(checksum)
+
+
 def _encode(job: Mapping[str, Any], state: Mapping[str, Any]) -> bytes:
     tensors: dict[str, Tensor] = {}
 
@@ -31,20 +40,24 @@ def _encode(job: Mapping[str, Any], state: Mapping[str, Any]) -> bytes:
         return {"$tensor": name}
 
     header = {"version": _VERSION, "job": job, "state": state}
-    return safetensors.torch.save(tensors, {_FORMAT: json.dumps(header, default=refer)})
+    text = json.dumps(header, default=refer)
+    return safetensors.torch.save(tensors, {_FORMAT: text, "checksum": _checksum(text, tensors)})
 
 
 def _decode(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
-            header = json.loads(
-                file.metadata()[_FORMAT],
-                object_hook=lambda node: (
-                    file.get_tensor(node["$tensor"]).clone() if "$tensor" in node else node
-                ),
+            metadata, tensors = (
+                file.metadata(),
+                {name: each.clone() for name, each in safetensors.torch.load_file(path).items()},
             )
+        header = json.loads(
+            metadata[_FORMAT], object_hook=lambda node: tensors.get(node.get("$tensor", ""), node)
+        )
         if header["version"] > _VERSION:
             raise InputError(f"{path} has format {header['version']}, which needs a newer abc-cct")
+        if metadata["checksum"] != _checksum(metadata[_FORMAT], tensors):
+            raise ValueError("it does not match its checksum")
         return dict(header["job"]), dict(header["state"])
     except InputError:
         raise
