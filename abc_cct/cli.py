@@ -301,8 +301,10 @@ def _translate(
     learning_rate: Annotated[float | None, Option(help="The classifier's. [default: 0.0001]")] = None,
     batch_size: Annotated[int | None, Option(help="Pairs a step. [default: 32]", min=2)] = None,
     seed: Annotated[int | None, Option(help="Seeds all choices.", min=0, max=2**32)] = None,
-    cross_attention: Annotated[bool, Option(help="CROSSHELP")] = True,
-    discriminator: Annotated[bool, Option(help="DISCHELP")] = True,
+    cross_attention: Annotated[bool, Option(help="In our measurements it brought no gain.")] = True,
+    discriminator: Annotated[
+        bool, Option(help="In our measurements it brought no gain, and doubled the time.")
+    ] = True,
     resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
     checkpoint_every: Annotated[float, Option(help="Seconds between saves.", min=0)] = 60,
     device: _Device = "auto",
