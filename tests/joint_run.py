@@ -27,13 +27,13 @@ def abc(norm):
     return {"weights": weights_of(trainer), "order": curriculum.fed.tolist(), "history": history}
 
 
-def cct(taught):
+def cct(target):
     vit, domains = toy_task()
     config = LoopConfig(
         blocks=1, head=(16,), steps=6, warmup=0.2, softness=0.2, discriminator_steps=2, learning_rate=0.01
     )
     run = Translation(
-        vit, replace(domains, taught=getattr(domains, taught)), config, choose_compute("cpu", "float32")
+        vit, replace(domains, target=getattr(domains, target)), config, choose_compute("cpu", "float32")
     )
     run.train()
     return {"logits": run.held_out_logits()[0], "losses": torch.tensor(run.losses)}
@@ -42,7 +42,7 @@ def cct(taught):
 def runs():
     others = {name: train(toy_trainer(method, 8), 4) for name, method in [("pi", PiModel()), ("vat", VAT())]}
     results = {name: {"weights": weights_of(trainer)} for name, trainer in others.items()}
-    results |= {f"cct {taught}": cct(taught) for taught in ("taught", "target")}
+    results |= {f"cct {target}": cct(target) for target in ("taught", "target")}
     return results | {"abc": abc(norm=False), "abc with batch norm": abc(norm=True)}
 
 

@@ -81,7 +81,7 @@ def test_rank_writes_each_photo_once(cli, job, tmp_path, distance):
         ("fit catalog.csv", "--output"),
         ("fit nowhere -o new", "nowhere"),
         ("fit pool.csv -o new", "pool.csv"),
-        ("fit catalog.csv -o pool", "pool exists and is not a model"),
+        ("fit catalog.csv -o pool", "pool exists and is not a recognizer"),
         ("fit catalog.csv -o test.csv", "test.csv"),
         ("fit catalog.csv -o new --recipe slow", "--recipe"),
         ("fit catalog.csv -o new --device tpu", "tpu"),

@@ -152,17 +152,14 @@ def test_each_variant_changes_the_scores_and_survives_saving(fit, job, tmp_path,
 
 
 def test_the_network_alone_learns_from_pictures(job, source):
-    config = CCTConfig(size=56, head=(256,), steps=60, batch_size=16, learning_rate=1e-3, from_cosine=False)
-    test, aurocs = read_labeled(job / "test.csv").take(range(0, 36, 2)), []
-    for steps in (1, 60):
-        model = Comparator(config=config, steps=steps).fit(
-            source, pool=job / "pool", labeled=job / "catalog.csv"
-        )
-        scores = model.compare(test.pictures[::2], test.pictures[1::2])
-        aurocs.append(
-            roc_auc_score(np.equal.outer(test.labels[::2], test.labels[1::2]).flatten(), scores.flatten())
-        )
-    assert aurocs[1] > max(0.75, aurocs[0])
+    config = CCTConfig(size=56, head=(256,), batch_size=16, learning_rate=2e-4, from_cosine=False)
+    same, right = np.equal.outer(np.arange(0, 69, 5) // 23, np.arange(2, 69, 5) // 23), []
+    unseen = sorted((job / "pool").iterdir())
+    for steps in (1, 150):
+        model = Comparator(config=config, steps=steps, discriminator=False)
+        model.fit(source, pool=job / "catalog", labeled=job / "test.csv")
+        right.append(roc_auc_score(same.flatten(), model.compare(unseen[::5], unseen[2::5]).flatten()))
+    assert right[1] > max(0.8, right[0])
 
 
 def test_names_order_and_copies_of_the_pool_make_no_difference(fit, job):
