@@ -10,7 +10,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -31,7 +30,7 @@ from ..learners.trainer import DivergedError
 from ..nets.vit import ViT
 from ..runtime.devices import Compute, Readout
 from ..runtime.dice import Dice
-from ..runtime.errors import InputError, warn
+from ..runtime.errors import InputError, check_whole, warn
 from ..runtime.processes import Processes
 from ..runtime.progress import progress
 
@@ -58,8 +57,7 @@ class LoopConfig(NetworkConfig):
 
     def __post_init__(self) -> None:
         for name, least in {"batch_size": 2, "discriminator_steps": 0, "seed": 0}.items():
-            if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
-                raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+            check_whole(name, getattr(self, name), least)
         for name, limit in {
             "warmup": 1,
             "softness": 0.5,

@@ -82,7 +82,7 @@ def read_file(file: File) -> bytes:
 # %% ../../nbs/data/archives.ipynb #eacae448
 def _stated_name(entry: zipfile.ZipInfo) -> str | None:
     """The name, if the archive says how it is encoded."""
-    if entry.flag_bits & _UTF8_FLAG or (entry.orig_filename.isascii() and not entry.extra):
+    if entry.flag_bits & _UTF8_FLAG:
         return entry.filename
     extra = entry.extra
     while len(extra) >= 4:

@@ -9,7 +9,6 @@ __all__ = ['TrainerConfig', 'DivergedError', 'Trainer']
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -23,7 +22,7 @@ from .supervised import supervised_loss
 from ..nets.classifier import Classifier, mixes_pictures
 from ..runtime.devices import Compute, Readout, send
 from ..runtime.dice import Dice
-from ..runtime.errors import InputError
+from ..runtime.errors import InputError, check_whole
 from ..runtime.processes import Processes
 
 # %% ../../nbs/learners/trainer.ipynb #53c089c9
@@ -39,8 +38,7 @@ class TrainerConfig(DescentConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, least in [("labeled_batch", 1), ("unlabeled_batch", 1), ("seed", 0)]:
-            if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
-                raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+            check_whole(name, getattr(self, name), least)
 
 
 class DivergedError(InputError):
