@@ -21,6 +21,8 @@ def hold_out(labels: Tensor) -> Tensor:
 
 def collapse(logits: Tensor, same: Tensor) -> str | None:
     """What is wrong with these scores, if anything."""
+    if same.all():  # A source of one class cannot tell.
+        return None
     low, high = logits.sigmoid().quantile(torch.tensor([0.05, 0.95]))
     auroc = roc_auc_score(same, logits)
     if high - low < 0.005 and (auroc < 0.7 or logits.std() < 0.01):

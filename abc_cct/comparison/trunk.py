@@ -18,7 +18,7 @@ from ..nets.embedding import Embedded, Embedder
 from ..nets.vit import ViT
 from ..nets.weights import load_vit
 from ..runtime.devices import send
-from ..runtime.errors import InputError
+from ..runtime.errors import InputError, complete
 
 Inputs: TypeAlias = Callable[[Tensor], Tensor]
 _GRID = 4
@@ -57,10 +57,7 @@ class Trunk:
             tokens, depth = described.summaries.unflatten(1, (-1, self.widths[0])), len(embedder.widths)
             wanted = torch.tensor([embedder.patch_stage, *range(depth, tokens.shape[1])])
             return lambda indices: send(tokens[indices[:, None], wanted], device).float()
-        pixels, faults = decode_pixels(described.pictures, embedder.size)
-        for fault in faults.values():
-            raise fault
-        pixels = pixels.near(device)
+        pixels = complete(decode_pixels(described.pictures, embedder.size)).near(device)
         mean, std = (
             torch.tensor(embedder.preprocessing[key], device=device).view(3, 1, 1) for key in ("mean", "std")
         )

@@ -18,7 +18,7 @@ from PIL import Image
 from .collections import Labeled, read_labeled
 from .datasets import data_folder
 from .images import Picture
-from ..runtime.errors import InputError, check_choice
+from ..runtime.errors import InputError, UnavailableError, check_choice
 
 # %% ../../nbs/data/categories.ipynb #fdf28acf
 def _find(folder: Path, pattern: str) -> Path:
@@ -92,7 +92,7 @@ def load_categories(name: str, folder: Path | None = None) -> tuple[Labeled, Lab
             if _LAYOUTS[name] is _folders
             else f"run `abc-cct download {name}`"
         )
-        raise InputError(f"the data set {name} is not in {folder}: {remedy}")
+        raise UnavailableError(f"copy of {name}", f"the data set {name} is not in {folder}: {remedy}")
     read = _folders if (folder / "train").is_dir() else _LAYOUTS[name]
     try:
         return read(folder, "train"), read(folder, "test")

@@ -38,7 +38,7 @@ from ..nets.weights import find_weights, random_weights
 from ..recognizer.paper import PaperConfig, assemble
 from ..runtime.defaults import PAPER_BACKBONE, PAPER_SIZE
 from ..runtime.devices import choose_compute
-from ..runtime.errors import check_choice
+from ..runtime.errors import check_choice, complete
 from ..scoring.metrics import evaluation
 
 # %% ../../nbs/experiments/abc_runs.ipynb #03509f04
@@ -135,10 +135,7 @@ CONTENDERS = {
 def _decoded(case: str, split: str, scale: str, oracle: bool) -> tuple[TrainingSet[Pixels], Pixels]:
     job, size = reduced_case(case, split, scale), _SCALES[scale].size
     catalog, pool = (job.catalog + job.pool, []) if oracle else (job.catalog, job.pool.pictures)
-    held_out, faults = decode_pixels(job.test.pictures, size)
-    for fault in faults.values():
-        raise fault
-    return decode_training_set(catalog, pool, size), held_out
+    return decode_training_set(catalog, pool, size), complete(decode_pixels(job.test.pictures, size))
 
 
 def _true_classes(data: TrainingSet[Pixels], pool: Labeled) -> Tensor:

@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .cct_runs import measure_rivals, measure_run
+from .cct_runs import measure_run
+from .frozen_rivals import measure_frozen
 from .harness import Figures, Rows, markdown_table
 
 _DATASETS = {"smoke": ["drawn"], "cpu": ["mnist", "cifar-10", "mini-imagenet"]}
@@ -39,7 +40,7 @@ def rows(scale: str) -> Rows:
         for labels in _LABELS:
             for seed in _seeds(dataset, labels):
                 found[f"{dataset}/{labels}/rivals/{seed}"] = partial(
-                    measure_rivals, dataset, "test", scale, labels, seed
+                    measure_frozen, dataset, "test", scale, labels, seed
                 )
                 for name in _VARIANTS if _is_ablated(dataset, labels) else ["full"]:
                     settings = _VARIANTS[name] | {"seed": seed}

@@ -73,7 +73,7 @@ def _lock(path: Path, row: str = "") -> BaseFileLock:
     return FileLock(cache_folder() / "locks" / key)
 
 
-def _store(path: Path, name: str, figures: Figures, command: str) -> None:
+def _store(path: Path, name: str, figures: Figures, command: str) -> Figures:
     """A row's `seed` and `precision`, if it gives any, are part of how it was made."""
     figures = json.loads(json.dumps(figures), parse_float=lambda text: round(float(text), 4))
     origin = {"command": command, "seed": figures.pop("seed", 0), "commit": _commit()}
@@ -82,10 +82,11 @@ def _store(path: Path, name: str, figures: Figures, command: str) -> None:
         rows = read_rows(path) | {name: row}
         lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in rows.items())
         write_atomically(path, f'{{"rows": {{\n{lines}\n}}}}\n'.encode())
+    return figures
 
 
 def run_experiment(rows: Rows, path: Path, command: str) -> Iterator[tuple[str, Figures]]:
-    """Yield each row's figures, and measure those that are not stored yet."""
+    """Yield each row's figures, and measure those that are not stored yet, or were `not_run`."""
     if count_processes() > 1:
         raise InputError("an experiment does not run under a launcher: start several copies of the command")
     check_writable(path.parent)
@@ -97,10 +98,10 @@ def run_experiment(rows: Rows, path: Path, command: str) -> Iterator[tuple[str, 
                     held.enter_context(_lock(path, name).acquire(blocking=wait))
                 except Timeout:
                     continue
-                if name not in read_rows(path):
-                    _store(path, name, rows[name](), command)
+                if (figures := read_results(path).get(name)) is None or "not_run" in figures:
+                    figures = _store(path, name, rows[name](), command)
             left.remove(name)
-            yield name, read_results(path)[name]
+            yield name, figures
 
 # %% ../../nbs/experiments/harness.ipynb #81e635ee
 def score_predictor(predictor: Predictor, held_out: Labeled, embedder: Embedder) -> Figures:

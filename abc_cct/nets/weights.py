@@ -21,7 +21,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from .vit import ViT, ViTConfig
-from ..runtime.errors import InputError
+from ..runtime.errors import InputError, UnavailableError
 
 _FILES = ["config.json", "model.safetensors"]
 
@@ -82,9 +82,10 @@ def _download(repository: str, revision: str | None) -> Path:
             continue
         if all(Path(found, file).exists() for file in _FILES):
             return Path(found)
-    raise InputError(
+    raise UnavailableError(
+        f"weights for {repository}",
         f"backbone {repository!r} is not a folder and cannot be downloaded ({reason}); "
-        "without a network, give as the backbone a folder with its config.json and model.safetensors"
+        "without a network, give as the backbone a folder with its config.json and model.safetensors",
     )
 
 
