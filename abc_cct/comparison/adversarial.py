@@ -98,8 +98,7 @@ class Players:
     def __init__(self, vit: ViT, domains: Domains, config: LoopConfig, compute: Compute) -> None:
         self.domains, self.config, self.compute = domains, config, compute
         self.processes = Processes(compute.device)
-        if config.batch_size % self.processes.count:
-            raise InputError(f"the batch size must be a multiple of the {self.processes.count} processes")
+        self.processes.check_batches(config.batch_size)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)
             self.classifier = ComparisonClassifier(vit, config)

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 from .loop import Curriculum
 from ..data.images import Picture
 from ..learners.trainer import DivergedError, Trainer
+from ..nets.classifier import Encoder
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.errors import warn
 from ..runtime.processes import is_first_process
@@ -54,7 +55,7 @@ def resumed(
         raise
 
 # %% ../../nbs/curriculum/resume.ipynb #4de1c70b
-def _describe(trainer: Trainer) -> dict[str, Any]:
+def _describe(trainer: Trainer[Encoder]) -> dict[str, Any]:
     pictures = {
         "catalog": joint_digest(trainer.catalog.pictures),
         "pool": joint_digest(trainer.pool.pictures),
@@ -66,7 +67,7 @@ def _describe(trainer: Trainer) -> dict[str, Any]:
 
 
 def train_resumably(
-    curriculum: Curriculum, trainer: Trainer, checkpoint: Checkpoint | None, job: Mapping[str, Any]
+    curriculum: Curriculum, trainer: Trainer[Encoder], checkpoint: Checkpoint | None, job: Mapping[str, Any]
 ) -> None:
     """Take all of the trainer's steps. `job` names what else a resumed run must share."""
     with resumed(

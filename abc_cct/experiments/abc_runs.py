@@ -34,6 +34,7 @@ from ..learners.trainer import DivergedError, Trainer
 from ..learners.training_set import TrainingSet, decode_training_set
 from ..learners.vat import VAT
 from ..nets.backbones import load_backbone
+from ..nets.classifier import Classifier
 from ..nets.weights import find_weights, random_weights
 from ..recognizer.paper import PaperConfig, assemble
 from ..runtime.defaults import PAPER_BACKBONE, PAPER_SIZE
@@ -143,7 +144,9 @@ def _true_classes(data: TrainingSet[Pixels], pool: Labeled) -> Tensor:
     return torch.tensor([data.classes.index(label_of[picture]) for picture in data.pool.pictures])
 
 
-def _train(curriculum: Curriculum, learner: Learner, trainer: Trainer, truth: Tensor) -> list[list[int]]:
+def _train(
+    curriculum: Curriculum, learner: Learner, trainer: Trainer[Classifier], truth: Tensor
+) -> list[list[int]]:
     """Gives the step, and how many pool pictures were then fed, pseudo-labeled, and rightly so."""
     curve, steps = [], trainer.config.steps
 
@@ -159,7 +162,7 @@ def _train(curriculum: Curriculum, learner: Learner, trainer: Trainer, truth: Te
 # %% ../../nbs/experiments/abc_runs.ipynb #38c14a45
 def _assemble(
     data: TrainingSet[Pixels], name: str, settings: Mapping[str, Any], scale: _Scale, pretrained: bool
-) -> tuple[Curriculum, Learner, Trainer]:
+) -> tuple[Curriculum, Learner, Trainer[Classifier]]:
     contender = CONTENDERS[name]
     method: Any = contender.method
     for key in settings:

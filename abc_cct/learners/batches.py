@@ -6,8 +6,9 @@
 __all__ = ['Sample', 'Batch', 'Outcome', 'Method', 'together', 'ramp']
 
 # %% ../../nbs/learners/batches.ipynb #100e2f20
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 import torch
@@ -32,15 +33,22 @@ class Sample:
     def _pixels(self) -> Tensor:
         return self.source.load(self.indices, self.labels.device)
 
-    def weak(self) -> Tensor:
-        """A new weak view, `(batch, 3, size, size)`."""
+    def at(self, indices: Tensor) -> "Sample":
+        """Other pictures of the same source, without labels: for a method that chooses its own."""
+        return replace(self, indices=indices, labels=self.labels.new_full(indices.shape, -1))
+
+    def view(self, change: Callable[[Tensor, Dice], Tensor]) -> Tensor:
+        """A new view, `(batch, 3, size, size)`."""
         with torch.autocast(self.labels.device.type, enabled=False):
-            return augment.weak(self._pixels, self.dice, self.rotation)
+            return change(self._pixels, self.dice)
+
+    def weak(self) -> Tensor:
+        """A new weak view."""
+        return self.view(partial(augment.weak, rotation=self.rotation))
 
     def strong(self, recolor: bool = True) -> Tensor:
         """A new strong view."""
-        with torch.autocast(self.labels.device.type, enabled=False):
-            return augment.strong(self._pixels, self.dice, recolor)
+        return self.view(partial(augment.strong, recolor=recolor))
 
 
 class Batch(NamedTuple):

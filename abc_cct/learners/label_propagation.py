@@ -21,6 +21,7 @@ from ..distances.sets import Distance
 from .batches import Batch, Outcome
 from .fixmatch import pseudo_label_loss
 from .trainer import Trainer
+from ..nets.classifier import Encoder
 from ..runtime.progress import progress
 
 # %% ../../nbs/learners/label_propagation.ipynb #c19ee5ba
@@ -65,7 +66,9 @@ class GivenLabels:
 class Propagating:
     """A `Learner`, around a trainer whose method is `GivenLabels`. `distance` is asked for at each feed."""
 
-    def __init__(self, trainer: Trainer, distance: Callable[[], Distance], neighbors: int = 5) -> None:
+    def __init__(
+        self, trainer: Trainer[Encoder], distance: Callable[[], Distance], neighbors: int = 5
+    ) -> None:
         self._trainer, self._distance, self._neighbors, self._fed = trainer, distance, neighbors, 0
         self.scores, self.features = trainer.scores, trainer.features
 

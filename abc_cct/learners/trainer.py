@@ -9,7 +9,7 @@ __all__ = ['TrainerConfig', 'DivergedError', 'Trainer']
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,11 +19,13 @@ from ..distances.cosine import CosineDistance
 from .batches import Batch, Method, Outcome, Sample
 from .descent import Descent, DescentConfig
 from .supervised import supervised_loss
-from ..nets.classifier import Classifier, mixes_pictures
+from ..nets.classifier import Encoder, mixes_pictures
 from ..runtime.devices import Compute, Readout, send
 from ..runtime.dice import Dice
 from ..runtime.errors import InputError, check_whole
 from ..runtime.processes import Processes
+
+_Network = TypeVar("_Network", bound=Encoder, covariant=True)
 
 # %% ../../nbs/learners/trainer.ipynb #53c089c9
 @dataclass(frozen=True)
@@ -48,12 +50,12 @@ class DivergedError(InputError):
         super().__init__(f"the loss or the weights are not finite at step {step}: try a lower learning rate")
 
 # %% ../../nbs/learners/trainer.ipynb #53f538ae
-class Trainer:
+class Trainer(Generic[_Network]):
     """A `Learner` that trains a network by a `Method`. `labels` are the catalog's class indices."""
 
     def __init__(
         self,
-        network: Classifier,
+        network: _Network,
         method: Method,
         catalog: Pixels,
         labels: Tensor,
@@ -63,8 +65,7 @@ class Trainer:
     ) -> None:
         self.method, self.config, self.compute = method, config, compute
         self.processes = Processes(compute.device)
-        if any(size % self.processes.count for size in (config.labeled_batch, config.unlabeled_batch)):
-            raise InputError(f"the batch size must be a multiple of the {self.processes.count} processes")
+        self.processes.check_batches(config.labeled_batch, config.unlabeled_batch)
         if config.labeled_batch == self.processes.count and mixes_pictures(network.train()):
             raise InputError("batch norm needs a batch size of at least 2 for each process")
         self.catalog, self.pool = catalog.near(compute.device), pool.near(compute.device)
@@ -115,7 +116,8 @@ class Trainer:
             raise DivergedError(self.descent.steps_taken)
 
     @torch.no_grad()
-    def _evaluate(self, network: Callable[[Tensor], Tensor], pixels: Pixels) -> Tensor:
+    def evaluate(self, network: Callable[[Tensor], Tensor], pixels: Pixels) -> Tensor:
+        """What `network` gives for these pictures, a batch at a time, on the host."""
         self.check()
         with self.compute.autocast():
             batches = torch.arange(len(pixels)).split(self.config.labeled_batch + self.config.unlabeled_batch)
@@ -124,14 +126,14 @@ class Trainer:
 
     def predict(self, pixels: Pixels) -> Tensor:
         """The averaged network's probabilities, `(pictures, classes)`."""
-        return self._evaluate(self.descent.averaged(), pixels).softmax(dim=1)
+        return self.evaluate(self.descent.averaged(), pixels).softmax(dim=1)
 
     def scores(self) -> Tensor:
         return self.predict(self.pool)
 
     def features(self, pixels: Pixels | None = None) -> Tensor:
         """Of the pool, or of other `pixels`."""
-        return self._evaluate(self.descent.averaged().features, self.pool if pixels is None else pixels)
+        return self.evaluate(self.descent.averaged().features, self.pool if pixels is None else pixels)
 
     def global_distance(self) -> CosineDistance:
         """The paper's `d_global` over the catalog and the pool, from the network as it now is."""

@@ -48,7 +48,7 @@ class PaperConfig(CurriculumConfig):
 # %% ../../nbs/recognizer/paper.ipynb #04c6cb00
 def assemble(
     data: TrainingSet[Pixels], backbone: Backbone, method: Method, config: PaperConfig, compute: Compute
-) -> tuple[Curriculum, Trainer]:
+) -> tuple[Curriculum, Trainer[Classifier]]:
     """ABC around any `method`, ready to train. The recipe and the paper's tables both start here."""
     network = Classifier(backbone, len(data.classes), config.trained_stages)
     trainer = Trainer(network, method, data.catalog, data.labels, data.pool, config, compute)

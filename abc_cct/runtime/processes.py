@@ -38,6 +38,11 @@ class Processes:
                 raise InputError(f"{self.count} processes cannot train together on {device}: use cuda or cpu")
             self.rank = state.process_index
 
+    def check_batches(self, *sizes: int) -> None:
+        """Refuse batch sizes that cannot be shared evenly."""
+        if any(size % self.count for size in sizes):
+            raise InputError(f"the batch size must be a multiple of the {self.count} processes")
+
     def share(self, rows: Tensor) -> Tensor:
         """This process's part of a batch that all of them know."""
         return rows.tensor_split(self.count)[self.rank]
