@@ -8,6 +8,7 @@ __all__ = ['Experiment', 'find_experiment']
 # %% ../../nbs/experiments/named.ipynb #db3f55bd
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from abc_cct.experiments import (
     abc_figures,
@@ -15,8 +16,11 @@ from abc_cct.experiments import (
     abc_tuning,
     ablation,
     accuracy,
+    cct_figures,
+    cct_tables,
     comparing,
     finetuning,
+    joining,
     living,
     peers,
     speed,
@@ -51,6 +55,20 @@ _EXPERIMENTS = {
     },
     "abc-figure5": Experiment(abc_figures.curve_rows, "abc", _EVERY_SCALE, abc_figures.format_curves),
     "abc-figure6": Experiment(abc_figures.keypoint_rows, "abc", _EVERY_SCALE),
+    **{
+        f"cct-table{number}": Experiment(
+            partial(cct_tables.table_rows, number),
+            "cct-tables",
+            _EVERY_SCALE,
+            partial(cct_tables.format_table, number),
+        )
+        for number in cct_tables.TABLES
+    },
+    "cct-figure2": Experiment(
+        cct_figures.convergence_rows, "cct-tables", _EVERY_SCALE, cct_figures.format_convergence
+    ),
+    "cct-figure3": Experiment(cct_figures.growth_rows, "cct-tables", _EVERY_SCALE, cct_figures.format_growth),
+    "joining": Experiment(joining.rows, "joining", summary=joining.format_results),
 }
 
 

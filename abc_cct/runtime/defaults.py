@@ -24,4 +24,6 @@ EXPERIMENTS = (
     *("accuracy", "ablation", "peers", "speed", "living", "finetuning", "abc-tuning", "comparing"),
     *(f"abc-table{number}" for number in range(2, 7)),
     *("abc-figure5", "abc-figure6"),
+    *(f"cct-table{number}" for number in range(1, 7)),
+    *("cct-figure2", "cct-figure3", "joining"),
 )
