@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
+from ..data.augment import contrastive
 from ..learners.batches import Batch, Outcome, together
 
 # %% ../../nbs/baselines/scan.ipynb #78ce1dcf
@@ -32,9 +33,8 @@ class SCAN:
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
         anchors = batch.unlabeled
         choices = (anchors.dice.uniform(len(anchors.indices), 1)[:, 0] * self.neighbors.shape[1]).long()
-        logits, theirs = together(
-            network, anchors.strong(), anchors.at(self.neighbors[anchors.indices, choices]).strong()
-        )
+        neighbors = anchors.at(self.neighbors[anchors.indices, choices])
+        logits, theirs = together(network, anchors.view(contrastive), neighbors.view(contrastive))
         return Outcome(scan_loss(logits, theirs, self.entropy_weight))
 
 

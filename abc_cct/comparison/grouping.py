@@ -15,7 +15,7 @@ from sklearn.cluster import spectral_clustering
 from torch import Tensor
 
 from .judge import Judge, Seen
-from ..distances.cosine import nearest_neighbors
+from ..distances.neighbors import nearest_neighbors
 from ..runtime.errors import InputError
 
 _NEIGHBORS = 6

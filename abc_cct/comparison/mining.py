@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
 from .pairs import ByLabel, ByMates, PairSampler
-from ..distances.cosine import nearest_neighbors
+from ..distances.neighbors import nearest_neighbors
+from ..learners.discriminant import whitening
 
 _NEIGHBORS, _ROUNDS, _RIDGE, _SPREAD, _GROUP_SHARE = 8, 3, 0.3, 0.8, 0.8
 
@@ -19,10 +20,9 @@ _NEIGHBORS, _ROUNDS, _RIDGE, _SPREAD, _GROUP_SHARE = 8, 3, 0.3, 0.8, 0.8
 def _shared_directions(features: Tensor, mates: Tensor) -> Tensor:
     """The metric, as a square matrix to multiply the features by."""
     spread, agreement, identity = features.T @ features, features.T @ mates, torch.eye(features.shape[1])
-    factor = torch.linalg.cholesky(spread + (_RIDGE * spread.diagonal().mean() + 1e-6) * identity)
-    whitening = torch.linalg.solve_triangular(factor, identity, upper=False).T
-    correlations, axes = torch.linalg.eigh(whitening.T @ (agreement + agreement.T) / 2 @ whitening)
-    metric: Tensor = whitening @ axes * correlations.clamp(min=1e-3)
+    white = whitening(spread + (_RIDGE * spread.diagonal().mean() + 1e-6) * identity)
+    correlations, axes = torch.linalg.eigh(white.T @ (agreement + agreement.T) / 2 @ white)
+    metric: Tensor = white @ axes * correlations.clamp(min=1e-3)
     return metric
 
 

@@ -10,15 +10,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..distances.cosine import CosineBags, CosineDistance
 from ..distances.sets import Bags, Distance
 from ..learners.learner import Learner
 from ..runtime.errors import InputError
 from ..runtime.progress import progress
 
-# %% ../../nbs/curriculum/ranking.ipynb #decfae57
+# %% ../../nbs/curriculum/ranking.ipynb #bb80ec97
 def _usable(distance: Distance, catalog_size: int) -> tuple[Tensor, Tensor, Tensor]:
     """Indices of the defined catalog pictures, the defined pool pictures, and the undefined ones."""
     indices = torch.arange(len(distance.defined))
@@ -30,37 +32,50 @@ def _usable(distance: Distance, catalog_size: int) -> tuple[Tensor, Tensor, Tens
     return indices[in_catalog & defined], indices[~in_catalog & defined], indices[~in_catalog & ~defined]
 
 
+def _bags(distance: Distance, count: int, candidates: Tensor, set_distance: str) -> Bags | CosineBags:
+    if type(distance) is CosineDistance and set_distance == "mean":
+        return CosineBags(distance, count, candidates)
+    return Bags(distance, count, candidates, set_distance)
+
+
 def grow_bags(distance: Distance, labels: Tensor, set_distance: str = "mean") -> tuple[Tensor, Tensor]:
     """Algorithm 1, given the catalog's class indices. Returns the pool's order, and who took each in turn."""
     seeds, pool, undefined = _usable(distance, len(labels))
     classes, seed_bags = labels[seeds].unique(return_inverse=True)
-    bags = Bags(distance, len(classes), pool, set_distance)
+    bags, order = _bags(distance, len(classes), pool, set_distance), torch.empty_like(pool)
     bags.add(seed_bags, seeds)
-    remaining, order = torch.ones(len(pool), dtype=torch.bool), torch.empty_like(pool)
+    candidates, barred = pool, np.zeros(len(pool), np.float32)  # Infinite for a candidate that was taken.
     for start in progress(range(0, len(pool), len(classes)), "Ranking"):
-        picks = order[start : start + len(classes)]  # The pool may run out in the last round.
-        table = bags.distances().masked_fill_(~remaining, torch.inf)
-        for bag in range(len(picks)):
-            picks[bag] = table[bag].index_fill_(0, picks[:bag], torch.inf).argmin()
-        remaining[picks] = False
-        bags.add(torch.arange(len(picks)), pool[picks], among=remaining)
+        turns, picks = torch.arange(min(len(classes), len(pool) - start)), []  # The pool may run out.
+        for some in turns.split(256):
+            for row in bags.distances(some).numpy():
+                row += barred
+                picks.append(pick := int(row.argmin()))
+                barred[pick] = np.inf
+        order[start : start + len(turns)] = taken = candidates[picks]
+        if (left := barred == 0).mean() < 0.9:  # Dropping them copies the rest, so it waits for a tenth.
+            bags.keep(torch.from_numpy(left))
+            candidates, barred = candidates[left], barred[left]
+        bags.add(turns, taken)
     takers = torch.cat([classes[torch.arange(len(pool)) % len(classes)], torch.full_like(undefined, -1)])
-    return torch.cat([pool[order], undefined]) - len(labels), takers
+    return torch.cat([order, undefined]) - len(labels), takers
 
-# %% ../../nbs/curriculum/ranking.ipynb #186bb765
+# %% ../../nbs/curriculum/ranking.ipynb #69ce3f45
 def sort_by_catalog(distance: Distance, catalog_size: int, set_distance: str = "mean") -> Tensor:
     """The pool in order of its distance to all the labeled pictures together."""
     seeds, pool, undefined = _usable(distance, catalog_size)
     bag = Bags(distance, 1, pool, set_distance)
     bag.add(torch.zeros_like(seeds), seeds)
-    return torch.cat([pool[bag.distances()[0].argsort(stable=True)], undefined]) - catalog_size
+    return (
+        torch.cat([pool[bag.distances(torch.tensor([0]))[0].argsort(stable=True)], undefined]) - catalog_size
+    )
 
 
 def random_order(pool_size: int, seed: int = 0) -> Tensor:
     """A seeded shuffle."""
     return torch.randperm(pool_size, generator=torch.Generator().manual_seed(seed))
 
-# %% ../../nbs/curriculum/ranking.ipynb #69ce3f45
+# %% ../../nbs/curriculum/ranking.ipynb #f8430ae5
 class Ranker(Protocol):
     """Chooses which pool pictures are fed next."""
 

@@ -6,8 +6,10 @@
 __all__ = ['count_keypoints', 'KeypointDistance']
 
 # %% ../../nbs/distances/keypoints.ipynb #7ec64195
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import cv2
@@ -20,6 +22,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ..data.images import Picture, UnreadablePictureError
 from ..runtime.cache import ArrayCache
 from ..runtime.errors import check_choice, warn
+from ..runtime.processes import own_share
 from ..runtime.progress import progress
 
 _DETECTORS: dict[str, Any] = {"akaze": cv2.AKAZE, "sift": cv2.SIFT, "kaze": cv2.KAZE, "orb": cv2.ORB}
@@ -39,27 +42,28 @@ def _detect(picture: Picture, descriptor: str) -> tuple[NDArray[Any], NDArray[An
     return np.empty((0, 2)), np.empty((0, 0), np.uint8)
 
 
-def _describe(pictures: Sequence[Picture], descriptor: str) -> list[NDArray[Any]]:
-    """Each picture's descriptors, through the cache. A damaged picture is named, and has none."""
+def _describe(pictures: Sequence[Picture], descriptor: str) -> list[tuple[NDArray[Any], int]]:
+    """Each picture's strongest descriptors, and their full count. A damaged one is named, and has none."""
     check_choice("descriptor", descriptor, _DETECTORS)
     cache = ArrayCache({"descriptor": descriptor, "side": _LARGEST_SIDE, "opencv": cv2.__version__})
 
-    def describe(picture: Picture) -> NDArray[Any]:
+    def describe(picture: Picture, complain: Callable[[str], None] = warn) -> tuple[NDArray[Any], int]:
         try:
             if (descriptors := cache.get(picture.digest)) is None:
                 cache.put(picture.digest, descriptors := _detect(picture, descriptor)[1])
         except UnreadablePictureError as fault:
-            warn(str(fault))
-            return np.empty((0, 0), np.uint8)
-        return descriptors
+            complain(str(fault))
+            return np.empty((0, 0), np.uint8), 0
+        return descriptors[:_MOST_KEYPOINTS].copy(), len(descriptors)
 
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        deque(threads.map(partial(describe, complain=lambda _: None), own_share(pictures)), maxlen=0)
         return list(progress(threads.map(describe, pictures), "Finding keypoints", total=len(pictures)))
 
 
 def count_keypoints(pictures: Sequence[Picture], descriptor: str = "akaze") -> list[int]:
     """How many keypoints each picture has, for the histogram of the paper's Figure 6."""
-    return [len(descriptors) for descriptors in _describe(pictures, descriptor)]
+    return [count for _, count in _describe(pictures, descriptor)]
 
 # %% ../../nbs/distances/keypoints.ipynb #dd308533
 def _as_vectors(descriptors: NDArray[Any]) -> Tensor:
@@ -79,25 +83,61 @@ def _mutual_matches(query: Tensor, block: Tensor, block_norms: Tensor) -> tuple[
     return partner, nearest.clamp(min=0), mutual
 
 # %% ../../nbs/distances/keypoints.ipynb #4fc014e1
+def _match_plainly(queries: Sequence[NDArray[Any]], others: Sequence[NDArray[Any]]) -> Tensor:
+    """`(queries, others)`: the mean distance of the mutual matches."""
+    block = pad_sequence([_as_vectors(each) for each in others], batch_first=True).float()
+    padding = torch.arange(block.shape[1]) >= torch.tensor([len(each) for each in others])[:, None]
+    norms, rows = block.square().sum(2).masked_fill(padding, torch.inf), []
+    for query in queries:
+        _, squared, mutual = _mutual_matches(_as_vectors(query).float(), block, norms)
+        rows.append(
+            ((squared if query.dtype == np.uint8 else squared.sqrt()) * mutual).sum(1) / mutual.sum(1)
+        )
+    return torch.stack(rows)
+
+# %% ../../nbs/distances/keypoints.ipynb #3b43d425
+def _as_factors(pictures: Sequence[NDArray[np.uint8]], is_query: bool) -> Tensor:
+    """`(pictures, keypoints, bits + 2)`."""
+    numbers = np.arange(max(map(len, pictures)))
+    bits = torch.from_numpy(
+        np.unpackbits(np.stack([each[numbers % len(each)] for each in pictures]), axis=2).view(np.int8)
+    )
+    tags = torch.tensor(
+        [(number, -1) if is_query else (-128, number) for number in numbers.tolist()], dtype=torch.int8
+    )
+    factors = torch.cat([(2 * bits - 1) * 127, tags.expand(len(pictures), -1, -1)], dim=2)
+    return factors if torch.cpu._is_vnni_supported() else factors.float()
+
+
+def _match_bits(queries: Tensor, others: Tensor) -> Tensor:
+    """`_match_plainly`, from factors."""
+    product = torch._int_mm if queries.dtype == torch.int8 else torch.mm
+    keys = product(queries.flatten(0, 1), others.flatten(0, 1).T).view(*queries.shape[:2], *others.shape[:2])
+    of_query, of_other = keys.amax(dim=3).int().mT, keys.amax(dim=1).int()  # (queries, others, keypoints)
+    shortfall = 127**2 * (queries.shape[2] - 2) - of_query
+    hamming = (shortfall / (2 * 127**2)).add_(0.1).floor_()
+    mutual = of_other.gather(2, (shortfall - hamming.int() * 2 * 127**2).bitwise_and_(127).long()) == of_query
+    return (hamming * mutual).sum(dim=2) / mutual.sum(dim=2)
+
+# %% ../../nbs/distances/keypoints.ipynb #fecb281a
 class KeypointDistance:
     """The paper's `d_local`. It is undefined for a picture without keypoints."""
 
     def __init__(self, pictures: Sequence[Picture], descriptor: str = "akaze") -> None:
-        self._descriptors = [found[:_MOST_KEYPOINTS].copy() for found in _describe(pictures, descriptor)]
-        self._counts = torch.tensor([len(found) for found in self._descriptors])
-        self._hamming = descriptor in ("akaze", "orb")
-        self.defined = self._counts > 0
+        self.descriptors = [strongest for strongest, _ in _describe(pictures, descriptor)]
+        self._counts = torch.tensor([len(found) for found in self.descriptors])
+        self._is_binary, self.defined = descriptor in ("akaze", "orb"), self._counts > 0
+
+    def _blocks(self, indices: Tensor, size: int, is_query: bool) -> Iterator[tuple[Tensor, Any]]:
+        """Places among the `indices`, and those pictures' keypoints. Similar counts need little padding."""
+        for places in self._counts[indices].argsort().split(size) if len(indices) else []:
+            found = [self.descriptors[index] for index in indices[places].tolist()]
+            yield places, _as_factors(found, is_query) if self._is_binary else found
 
     def __call__(self, rows: Tensor, columns: Tensor) -> Tensor:
-        queries = [_as_vectors(self._descriptors[row]).float() for row in rows.tolist()]
-        distances = torch.empty(len(rows), len(columns))
-        for chunk in self._counts[columns].argsort().split(64):  # Similar counts need little padding.
-            vectors = [_as_vectors(self._descriptors[column]) for column in columns[chunk].tolist()]
-            block = pad_sequence(vectors, batch_first=True).float()
-            padding = torch.arange(block.shape[1]) >= self._counts[columns[chunk], None]
-            norms = block.square().sum(2).masked_fill(padding, torch.inf)
-            for row, query in enumerate(queries):
-                _, squared, mutual = _mutual_matches(query, block, norms)
-                each = squared if self._hamming else squared.sqrt()
-                distances[row, chunk] = (each * mutual).sum(1) / mutual.sum(1)
+        match: Callable[[Any, Any], Tensor] = _match_bits if self._is_binary else _match_plainly
+        distances, queries = torch.empty(len(rows), len(columns)), list(self._blocks(rows, 12, is_query=True))
+        for across, others in self._blocks(columns, 16, is_query=False):
+            for down, query in queries:
+                distances[down[:, None], across] = match(query, others)
         return distances

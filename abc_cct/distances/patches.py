@@ -9,6 +9,8 @@ __all__ = ['best_matches', 'usual_tokens', 'choose_parts', 'PatchDistance']
 import torch
 from torch import Tensor
 
+from ..runtime.blocks import in_blocks
+
 # %% ../../nbs/distances/patches.ipynb #3b8775c6
 def best_matches(tokens: Tensor, parts: Tensor) -> Tensor:
     """Each part's best cosine in each photo.
@@ -17,8 +19,8 @@ def best_matches(tokens: Tensor, parts: Tensor) -> Tensor:
     """
     flat = parts.flatten(0, 1).float()
     photos_at_once = max(1, 2**21 // (tokens.shape[1] * len(flat)))  # Keeps the product in the CPU's cache.
-    best = [(chunk.float() @ flat.T).amax(dim=1) for chunk in tokens.split(photos_at_once)]
-    return torch.cat(best).view(len(tokens), *parts.shape[:2])
+    best = in_blocks(lambda block: (block.float() @ flat.T).amax(dim=1), tokens, rows=photos_at_once)
+    return best.view(len(tokens), *parts.shape[:2])
 
 
 def _top_tokens(tokens: Tensor, merit: Tensor) -> Tensor:

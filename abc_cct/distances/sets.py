@@ -34,17 +34,21 @@ class Bags:
         self._running = torch.full((count, len(candidates)), 0.0 if self._mean else torch.inf)
         self._sizes = torch.zeros(count, 1)
 
-    def add(self, bags: Tensor, pictures: Tensor, among: Tensor | None = None) -> None:
-        """Put `pictures[i]` into `bags[i]`. Candidates outside the mask `among` are no longer kept up."""
-        columns = torch.arange(len(self._candidates)) if among is None else among.nonzero()[:, 0]
+    def add(self, bags: Tensor, pictures: Tensor) -> None:
+        """Put `pictures[i]` into `bags[i]`."""
+        if not len(self._candidates):
+            return
         for some_bags, some_pictures in zip(bags.split(256), pictures.split(256), strict=True):
-            block = torch.zeros(len(some_bags), len(self._candidates))
-            if len(columns):
-                block[:, columns] = self._distance(some_pictures, self._candidates[columns])
-            targets = some_bags[:, None].expand_as(block)
-            self._running.scatter_reduce_(0, targets, block, "sum" if self._mean else "amin")
+            block = self._distance(some_pictures, self._candidates).float()
+            self._running.scatter_reduce_(
+                0, some_bags[:, None].expand_as(block), block, "sum" if self._mean else "amin"
+            )
         self._sizes[:, 0] += bags.bincount(minlength=len(self._sizes))
 
-    def distances(self) -> Tensor:
-        """`(bags, candidates)`."""
-        return self._running / self._sizes if self._mean else self._running.clone()
+    def keep(self, wanted: Tensor) -> None:
+        """Drop the candidates outside this mask."""
+        self._candidates, self._running = self._candidates[wanted], self._running[:, wanted]
+
+    def distances(self, bags: Tensor) -> Tensor:
+        """`(len(bags), candidates)`."""
+        return self._running[bags] / self._sizes[bags] if self._mean else self._running[bags]

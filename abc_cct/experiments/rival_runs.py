@@ -30,7 +30,7 @@ from ..curriculum.schedulers import EvenInterval
 from ..data.collections import Labeled
 from ..data.pixels import Pixels, decode_pixels
 from ..data.tasks import Task
-from ..distances.cosine import nearest_neighbors
+from ..distances.neighbors import nearest_neighbors
 from .cct_runs import SCALES, UNSEEN_REFERENCES
 from .cct_tasks import class_numbers, load_task, score_groups, score_guesses
 from .curves import CURVE_PICTURES, Curve
@@ -48,9 +48,9 @@ from ..runtime.errors import complete
 
 _Network = TypeVar("_Network", bound=Encoder)
 CONFIGS = {
-    "smoke": TrainerConfig(4, 0.01, labeled_batch=4, unlabeled_batch=4),
-    "cpu": TrainerConfig(80, 0.01, labeled_batch=32, unlabeled_batch=24),
-    "paper": TrainerConfig(10_000, 0.01, labeled_batch=64, unlabeled_batch=192),
+    "smoke": TrainerConfig(4, 0.01, labeled_batch=4, unlabeled_batch=4, max_norm=1),
+    "cpu": TrainerConfig(80, 0.01, labeled_batch=32, unlabeled_batch=24, max_norm=1),
+    "paper": TrainerConfig(10_000, 0.01, labeled_batch=64, unlabeled_batch=192, max_norm=1),
 }
 
 # %% ../../nbs/experiments/rival_runs.ipynb #feec1287
@@ -170,12 +170,15 @@ def _scan(bench: Bench) -> Entrant:
     )
     train(pretext := _simclr(shorter).trainer)
     neighbors = nearest_neighbors(pretext.features(), min(20, math.isqrt(len(pool.pixels))))
-    network = bench.network(Classifier, pool, len({*bench.task.target.labels}))
+    classes = len({*bench.task.target.labels})
+    network = replace(bench, stages=0).network(Classifier, pool, classes)
     nn.init.normal_(
         network.head.weight, std=1 / LENGTH, generator=torch.Generator().manual_seed(bench.config.seed)
     )
     train(bench.trainer(network, SCAN(neighbors), pool))
-    trainer = shorter.trainer(network, SelfLabeling(), pool)
+    opened = bench.network(Classifier, pool, classes)
+    opened.head.load_state_dict(network.head.state_dict())
+    trainer = shorter.trainer(opened, SelfLabeling(), pool)
     return Entrant(trainer, lambda photos: trainer.predict(photos).argmax(dim=1))
 
 # %% ../../nbs/experiments/rival_runs.ipynb #bdc6058c

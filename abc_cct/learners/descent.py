@@ -8,7 +8,7 @@ __all__ = ['DescentConfig', 'AdamConfig', 'Descent']
 # %% ../../nbs/learners/descent.ipynb #363c2d4d
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Generic, TypeVar
 
@@ -25,13 +25,14 @@ _Network = TypeVar("_Network", bound=nn.Module)
 # %% ../../nbs/learners/descent.ipynb #050fd504
 @dataclass(frozen=True)
 class DescentConfig:
-    """A run's length, and the optimizer's settings."""
+    """A run's length, and the optimizer's settings. A gradient longer than `max_norm` is cut to it."""
 
     steps: int
     learning_rate: float
     momentum: float = 0.9
     weight_decay: float = 5e-4
     average_decay: float = 0.999
+    max_norm: float | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.steps, Integral) or self.steps < 1:
@@ -102,6 +103,9 @@ class Descent(Generic[_Network]):
         for group in self._optimizer.param_groups:
             group["lr"] = self._config.rate_at(self.steps_taken)
         self._scaler.scale(loss).backward()
+        if self._config.max_norm:
+            self._scaler.unscale_(self._optimizer)
+            nn.utils.clip_grad_norm_(self._weights, self._config.max_norm)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         self._optimizer.zero_grad()

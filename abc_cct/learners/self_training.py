@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..distances.cosine import nearest_neighbors
+from ..distances.neighbors import nearest_neighbors
 from .discriminant import Discriminant, solve
+from ..runtime.blocks import in_blocks
 from ..scoring.fusion import fuse
 from ..scoring.shares import balance
 from ..scoring.strangers import stranger_threshold, vouched
@@ -85,8 +86,12 @@ class _ViewModel:
         """Each labeled photo teaches the template of its class that it matches best."""
         view, labels = self.view, pool_labels[self.view.rows]
         used = labels >= 0
-        of_other_class = view.owners != labels[used, None]
-        templates = self._template_scores[used].masked_fill(of_other_class, -torch.inf).argmax(dim=1)
+
+        def best_of_class(scores: Tensor, labels: Tensor) -> Tensor:
+            return scores.masked_fill(view.owners != labels[:, None], -torch.inf).argmax(dim=1)
+
+        one_each = view.owners.equal(torch.arange(len(view.owners)))
+        templates = (labels if one_each else in_blocks(best_of_class, self._template_scores, labels))[used]
         samples = torch.cat([view.anchors, self.discriminant.matched(view.tokens[used], templates)])
         weights = torch.cat([self._anchor_weights, pool_weights[view.rows][used]])
         self.use(self._solve(samples, torch.cat([view.templates, templates]), weights))
@@ -119,12 +124,13 @@ class SelfTrainer:
 
     def _update_beliefs(self) -> None:
         whole, *patches = self._models
+        self._beliefs = torch.empty(0)  # Frees the old ones first.
         evidence = whole.scores()  # (pool, classes)
         if patches and self._clutter is not None:
             rows = patches[0].view.rows
             weights = self._config.patch_weight * self._clutter[rows]
             evidence[rows] = fuse(evidence[rows], patches[0].scores(), weights)
-        self._beliefs = balance(evidence / self._config.belief_temperature, self._config.balance)
+        self._beliefs = balance(evidence, self._config.balance, self._config.belief_temperature)
         self.threshold = stranger_threshold(evidence)
         if self._config.strangers and self.threshold is not None:
             guesses = self._beliefs.argmax(dim=1)

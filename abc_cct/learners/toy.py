@@ -78,7 +78,7 @@ class _TinyBackbone:
                 layers += [nn.SiLU()]
         self.network: nn.Module = nn.Sequential(*layers)
 
-    def stages(self, pixels: Tensor) -> Iterator[Stage]:
+    def stages(self, pixels: Tensor, last_patches: bool = True) -> Iterator[Stage]:
         patches = self.network(pixels)
         yield Stage(patches.mean((2, 3)), patches)
 

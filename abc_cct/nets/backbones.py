@@ -6,6 +6,7 @@
 __all__ = ['Stage', 'Backbone', 'load_backbone']
 
 # %% ../../nbs/nets/backbones.ipynb #25c00d23
+import math
 from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, Protocol
@@ -34,8 +35,11 @@ class Backbone(Protocol):
     mean: Sequence[float]
     std: Sequence[float]
 
-    def stages(self, pixels: Tensor) -> Iterator[Stage]:
-        """The stages of `(batch, 3, size, size)` pixels, the shallowest first."""
+    def stages(self, pixels: Tensor, last_patches: bool = True) -> Iterator[Stage]:
+        """The stages of `(batch, 3, size, size)` pixels, the shallowest first.
+
+        Without `last_patches`, those of the last stage may be left empty.
+        """
 
 # %% ../../nbs/nets/backbones.ipynb #781bd3e0
 class _ViTBackbone:
@@ -51,9 +55,9 @@ class _ViTBackbone:
         self.mean: Sequence[float] = preprocessing.get("image_mean", usual["mean"])
         self.std: Sequence[float] = preprocessing.get("image_std", usual["std"])
 
-    def stages(self, pixels: Tensor) -> Iterator[Stage]:
-        side = self.size // self._vit.config.patch_size
-        for tokens in self._vit.layers(pixels):
+    def stages(self, pixels: Tensor, last_patches: bool = True) -> Iterator[Stage]:
+        for tokens in self._vit.layers(pixels, last_patches):
+            side = math.isqrt(tokens.shape[1] - 1)
             yield Stage(tokens[:, 0], tokens[:, 1:].mT.unflatten(2, (side, side)))
 
 # %% ../../nbs/nets/backbones.ipynb #bb4ae42c
@@ -84,7 +88,7 @@ class _TimmBackbone:
         self.mean: Sequence[float] = config["mean"]
         self.std: Sequence[float] = config["std"]
 
-    def stages(self, pixels: Tensor) -> Iterator[Stage]:
+    def stages(self, pixels: Tensor, last_patches: bool = True) -> Iterator[Stage]:
         if hasattr(self._model, "forward_intermediates"):
             maps = self._model.forward_intermediates(pixels, intermediates_only=True, output_fmt="NCHW")
         else:  # An older architecture shows only its last stage.

@@ -62,7 +62,9 @@ class Encoder(nn.Module):
     def features(self, pixels: Tensor) -> Tensor:
         """`(batch, width)`."""
         pixels = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        return self._from_summaries([stage.summary for stage in self._backbone.stages(pixels)])
+        return self._from_summaries(
+            [stage.summary for stage in self._backbone.stages(pixels, last_patches=False)]
+        )
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

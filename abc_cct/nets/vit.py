@@ -67,12 +67,14 @@ class Block(nn.Module):
         tokens = _add(tokens, self.attention(query, key, value), self.gain1)
         return _add(tokens, self.contract(functional.gelu(self.expand(self.norm2(tokens)))), self.gain2)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        return self.update(tokens, *self.split(tokens))
+    def forward(self, tokens: Tensor, kept: int | None = None) -> Tensor:
+        """All tokens, or only the first `kept`."""
+        query, key, value = self.split(tokens)
+        return self.update(tokens[:, :kept], query[:, :, :kept], key, value)
 
 
 def _add(tokens: Tensor, update: Tensor, gain: Tensor | None) -> Tensor:
-    return tokens + (update if gain is None else update * gain)
+    return tokens + update if gain is None else torch.addcmul(tokens, update, gain)
 
 # %% ../../nbs/nets/vit.ipynb #f3569541
 class ViT(nn.Module):
@@ -101,11 +103,11 @@ class ViT(nn.Module):
         tokens = torch.cat([self.class_token.expand(len(pixels), -1, -1), patches.flatten(2).mT], dim=1)
         return tokens + self._positions(patches.shape[2:])
 
-    def layers(self, pixels: Tensor) -> Iterator[Tensor]:
-        """The tokens after each block."""
+    def layers(self, pixels: Tensor, last_patches: bool = True) -> Iterator[Tensor]:
+        """The tokens after each block. Without `last_patches`, the last one updates only the class token."""
         tokens = self.embed(pixels)
         for block in self.blocks:
-            yield (tokens := block(tokens))
+            yield (tokens := block(tokens, None if last_patches or block is not self.blocks[-1] else 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
         *_, tokens = self.layers(pixels)

@@ -20,6 +20,7 @@ from .views import Views
 from ..scoring.calibration import confidence_temperature
 
 _OTHER_SHOP = 0.6
+_STAGE_BUDGET = 1_000_000  # Stages times photos: every stage scores the whole pool.
 
 # %% ../../nbs/recognizer/fast.ipynb #300e1c66
 @dataclass(frozen=True)
@@ -35,8 +36,10 @@ class FastConfig:
 
 def feed_pool(learner: SelfTrainer, data: TrainingSet[Embedded], config: FastConfig) -> Curriculum:
     """Run the curriculum, and give it as it ends. With an empty pool it takes no step."""
-    stages = min(
-        max(count_stages(len(data.pool), len(data.classes)), config.fewest_stages), config.most_stages
+    affordable = _STAGE_BUDGET // max(1, len(data.pool))
+    stages = max(
+        min(count_stages(len(data.pool), len(data.classes)), config.most_stages, affordable),
+        config.fewest_stages,
     )
     curriculum = Curriculum(config.ranker, EvenInterval(1), len(data.pool), stages)
     if len(data.pool):

@@ -36,13 +36,11 @@ class ArrayCache:
     """Arrays on disk, by the digest of what they were computed from and the `method` that computed them."""
 
     def __init__(self, method: Mapping[str, object]) -> None:
-        self._folder = (
-            cache_folder() / hashlib.sha256(json.dumps(method, sort_keys=True).encode()).hexdigest()[:24]
-        )
+        self._group = hashlib.sha256(json.dumps(method, sort_keys=True).encode()).hexdigest()[:24]
         self._writable = True
 
     def _path(self, digest: str) -> Path:
-        return self._folder / digest[:2] / digest[2:]
+        return cache_folder() / self._group / digest[:2] / digest[2:]
 
     def get(self, digest: str) -> NDArray[Any] | None:
         """The stored array, or `None` if it is absent or damaged."""

@@ -43,8 +43,14 @@ def _available_devices() -> list[str]:
 
 def _native_precision(device: torch.device, training: bool) -> str:
     if device.type == "cuda":
-        return "bfloat16" if training and torch.cuda.get_device_capability(device) >= (8, 0) else "float16"
-    return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+        generation = torch.cuda.get_device_capability(device)[0]
+        return "float32" if generation < 7 else "bfloat16" if training and generation >= 8 else "float16"
+    is_native = (
+        device.type == "cpu"
+        and torch.cpu._is_avx512_bf16_supported()
+        and torch.backends.mkldnn.is_available()
+    )
+    return "bfloat16" if is_native else "float32"
 
 
 def choose_compute(device: str = "auto", precision: str = "auto", *, training: bool = False) -> Compute:

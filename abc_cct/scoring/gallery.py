@@ -16,6 +16,8 @@ def match_gallery(tokens: Tensor, parts: Tensor, shortlist: int = 64) -> Tensor:
 
     `(photos, tokens, dims)` and `(templates, parts, dims)` give `(photos, templates)`.
     """
+    if tokens.shape[1] == parts.shape[1] == 1:  # Whole pictures have nothing to search.
+        return tokens[:, 0].float() @ parts[:, 0].T
     if len(parts) <= shortlist or parts.shape[1] < 5:
         return best_matches(tokens, parts).mean(dim=2)
     scores = best_matches(tokens, parts[:, 2::5]).mean(dim=2)

@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..runtime.blocks import in_blocks
+
 # %% ../../nbs/scoring/projection.ipynb #dc457e2e
 def _by_stage(features: Tensor, widths: Sequence[int]) -> Tensor:
     return torch.cat([normalize(stage, dim=-1) for stage in features.split(list(widths), dim=-1)], dim=-1)
@@ -33,9 +35,7 @@ class Projection:
         return _by_stage((features - self.mean) / self.scale, self.widths.tolist()) - self.center
 
     def __call__(self, features: Tensor) -> Tensor:
-        return torch.cat(
-            [normalize(self._centered(chunk) @ self.basis, dim=-1) for chunk in features.split(256)]
-        )
+        return in_blocks(lambda block: normalize(self._centered(block) @ self.basis, dim=-1), features)
 
     @cached_property
     def _components(self) -> Tensor:
@@ -63,20 +63,19 @@ def _fit(
         torch.default_generator.manual_seed(0)
         if len(samples) > 20_000:
             samples = samples[torch.randperm(len(samples))[:20_000]]
-        samples = samples.float()
-        variance, mean = torch.var_mean(samples, dim=0, correction=0)
+        variance, mean = torch.var_mean(samples.float(), dim=0, correction=0)
         scale = variance.sqrt() + 1e-4
         if ridge is None and gains is None:
             mean, scale = torch.zeros_like(mean), torch.ones_like(scale)
-        stages = _by_stage((samples - mean) / scale, widths)
-        centered = stages - (center := stages.mean(dim=0))
+        centered = in_blocks(lambda block: _by_stage((block - mean) / scale, widths), samples)
+        centered -= (center := centered.mean(dim=0))
         _, singular, basis = torch.svd_lowrank(
             centered if gains is None else centered * gains, min(dims + 64, *centered.shape)
         )
     if gains is not None:
         basis = basis * gains[:, None]
     if ridge is not None:
-        basis = basis / (singular.square() + ridge * centered.square().sum() + 1e-12).sqrt()
+        basis = basis / (singular.square() + ridge * centered.norm(dim=1).square().sum() + 1e-12).sqrt()
     return Projection(torch.tensor(widths), mean, scale, center, basis[:, :dims].contiguous())
 
 

@@ -9,13 +9,16 @@ __all__ = ['balance']
 import torch
 from torch import Tensor
 
+from ..runtime.blocks import in_blocks
+
 # %% ../../nbs/scoring/shares.ipynb #2f0a0ebe
-def balance(logits: Tensor, strength: float) -> Tensor:
+def balance(logits: Tensor, strength: float, temperature: float = 1) -> Tensor:
     """Probabilities `(photos, classes)` whose class shares lean toward even by `strength`, the tau above."""
-    likelihood = logits.softmax(dim=1).clamp(min=1e-30)
+    likelihood = in_blocks(lambda block: (block / temperature).softmax(dim=1).clamp_(min=1e-30), logits)
     factors = torch.ones(logits.shape[1])
     for _ in range(30):
         shares = factors * (likelihood.T @ (1 / (likelihood @ factors))) / len(logits)
         factors = (factors / (len(factors) * shares + 1e-6)) ** strength
         factors /= factors.max()
-    return torch.nn.functional.normalize(likelihood * factors, p=1, dim=1, eps=1e-38)
+    likelihood *= factors
+    return likelihood.div_(likelihood.sum(dim=1, keepdim=True).clamp(min=1e-38))
