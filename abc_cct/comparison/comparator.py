@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Match', 'Comparator']
 
-# %% ../../nbs/comparison/comparator.ipynb #49a45430
+# %% ../../nbs/comparison/comparator.ipynb #2ac5175f
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,8 +15,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 
 from .grouping import ComparatorDistance, find_groups
 from .judge import Seen
@@ -29,7 +27,7 @@ from ..distances.sets import Distance
 from ..learners.training_set import gather_training_set
 from ..runtime.checkpoints import checkpoint_at
 from ..runtime.errors import check_choice, warn
-from ..runtime.processes import is_first_process
+from ..runtime.estimator import Estimator
 
 # %% ../../nbs/comparison/comparator.ipynb #666d8d5b
 class Match(NamedTuple):
@@ -55,8 +53,8 @@ def _configured(
     changes |= {} if discriminator else {"discriminator_steps": 0}
     return replace(config, **changes)
 
-# %% ../../nbs/comparison/comparator.ipynb #4602b9cd
-class Comparator(BaseEstimator):  # type: ignore[misc]
+# %% ../../nbs/comparison/comparator.ipynb #1fc67c36
+class Comparator(Estimator[Trained]):
     """Scores pairs of pictures, after training by CCT-Net.
 
     `config` is `default`, `paper` or a `CCTConfig`; the settings that follow it, where given, replace its
@@ -109,10 +107,8 @@ class Comparator(BaseEstimator):  # type: ignore[misc]
         where = settings.pop("device"), settings.pop("precision")
         config, saves = _configured(**settings), checkpoint_at(checkpoint, resume, checkpoint_every)
         known = Labeled([], []) if labeled is None else read_labeled(labeled)
-        self._trained = translate(
-            read_labeled(source, labels), known, read_unlabeled(pool), config, *where, saves
-        )
-        self._is_copy = not is_first_process()
+        inputs = read_labeled(source, labels), known, read_unlabeled(pool)
+        self._finish_fit(translate(*inputs, config, *where, saves))
         return self._checked()
 
     def compare(self, first: Source, second: Source) -> NDArray[np.float64]:
@@ -151,12 +147,6 @@ class Comparator(BaseEstimator):  # type: ignore[misc]
         seen, readable = self._see(read_unlabeled(pictures))
         return ComparatorDistance(self._fitted().judge, seen, torch.from_numpy(readable))
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write it into a new folder, an empty one or another comparator. Only the first process writes."""
-        trained = self._fitted()
-        if not self._is_copy:
-            save_comparator(trained, Path(folder).expanduser())
-
     @classmethod
     def load(
         cls,
@@ -170,7 +160,7 @@ class Comparator(BaseEstimator):  # type: ignore[misc]
         elsewhere = None if backbone is None else os.fspath(backbone)
         trained = load_comparator(Path(folder).expanduser(), elsewhere, device, precision)
         loaded = cls(config=trained.config, device=device, precision=precision)
-        loaded._trained, loaded._is_copy = trained, False
+        loaded._learned = trained
         return loaded._checked()
 
     @property
@@ -195,10 +185,5 @@ class Comparator(BaseEstimator):  # type: ignore[misc]
             warn(f"the classifier has collapsed: {self.collapse_}; try more steps or a lower learning rate")
         return self
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_trained")
-
-    def _fitted(self) -> Trained:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError("this Comparator is not fitted: call fit, or Comparator.load")
-        return self._trained
+    def _write(self, learned: Trained, folder: Path) -> None:
+        save_comparator(learned, folder)

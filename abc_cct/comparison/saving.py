@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMPARATOR', 'save_comparator', 'load_comparator']
 
-# %% ../../nbs/comparison/saving.ipynb #2ba46c89
+# %% ../../nbs/comparison/saving.ipynb #87118580
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from ..nets.identity import BackboneIdentity
 from ..runtime.bundles import Format
 from ..scoring.projection import Projection
 
-COMPARATOR = Format("comparator", 1)
+COMPARATOR = Format("comparator", 1, ("start", "classifier"))
 
 # %% ../../nbs/comparison/saving.ipynb #165070b0
 def _encode(tensors: dict[str, torch.Tensor]) -> bytes:

@@ -68,7 +68,7 @@ def read_results(path: Path) -> dict[str, Figures]:
     """The stored figures, by the name of their row."""
     return {name: row["figures"] for name, row in read_rows(path).items()}
 
-# %% ../../nbs/experiments/harness.ipynb #4c06a2f2
+# %% ../../nbs/experiments/harness.ipynb #f0e3a039
 def _lock(path: Path, row: str = "") -> BaseFileLock:
     key = hashlib.sha256(os.fsencode(f"{path.resolve()}\n{row}")).hexdigest()[:24]
     return FileLock(cache_folder() / "locks" / key)
@@ -76,7 +76,7 @@ def _lock(path: Path, row: str = "") -> BaseFileLock:
 
 def _store(path: Path, name: str, figures: Figures, command: str) -> Figures:
     """A row's `seed` and `precision`, if it gives any, are part of how it was made."""
-    figures = json.loads(json.dumps(figures), parse_float=lambda text: round(float(text), 4))
+    figures = dict(json.loads(json.dumps(figures), parse_float=lambda text: round(float(text), 4)))
     origin = {"command": command, "seed": figures.pop("seed", 0), "commit": _commit()}
     row = {"figures": figures, **origin, "hardware": _hardware(figures.pop("precision", None))}
     with _lock(path):

@@ -47,7 +47,7 @@ def simulate_features(pictures: int, classes: int, width: int) -> Tensor:
 
     return in_blocks(draw, torch.arange(classes + pictures))
 
-# %% ../../nbs/experiments/speed_ranking.ipynb #c746d583
+# %% ../../nbs/experiments/speed_ranking.ipynb #e1f5363a
 def _in_numpy(directions: NDArray[Any], classes: int, vectorized: bool) -> list[int]:
     unused, bags, order = list(range(classes, len(directions))), [[each] for each in range(classes)], []
     while unused:
@@ -65,7 +65,8 @@ def _in_numpy(directions: NDArray[Any], classes: int, vectorized: bool) -> list[
 
 def time_small_ranking(pictures: int, classes: int) -> Figures:
     """Seconds for each version, and whether all give one order."""
-    features, orders = simulate_features(pictures, classes, 512), {}
+    features = simulate_features(pictures, classes, 512)
+    orders: dict[str, list[int]] = {}
     plain = partial(_in_numpy, CosineDistance(features).directions.numpy(), classes)
     times = race(
         {
@@ -94,11 +95,12 @@ def time_large_ranking(pictures: int, classes: int) -> Figures:
         "precision": "float32",
     }
 
-# %% ../../nbs/experiments/speed_ranking.ipynb #683223b5
+# %% ../../nbs/experiments/speed_ranking.ipynb #0a9d8a97
 def time_matching(products: int) -> Figures:
     """Microseconds a pair of drawn pictures, and the largest difference between the two distances."""
     distance = KeypointDistance(draw_turntable(products).pool.pictures)
-    every, tables = distance.defined.nonzero()[:, 0], {}
+    every = distance.defined.nonzero()[:, 0]
+    tables: dict[str, Tensor] = {}
     found = [distance.descriptors[index] for index in every.tolist()]
 
     def row(query: NDArray[Any]) -> list[float]:

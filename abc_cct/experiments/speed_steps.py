@@ -63,7 +63,7 @@ class _Textbook:
             average.data.lerp_(live.data, 0.001)
         return loss.item()
 
-# %% ../../nbs/experiments/speed_steps.ipynb #11f43189
+# %% ../../nbs/experiments/speed_steps.ipynb #ce4a70b0
 def _fixmatch_step(
     backbone: str, squares: Tensor, labeled: int, compiler: str | None = None
 ) -> Callable[[], object]:
@@ -101,7 +101,7 @@ def time_fixmatch(backbone: str, size: int, labeled: int, unlabeled: int, steps:
         torch.randint(256, (labeled + unlabeled, size, size, 3), dtype=torch.uint8),
     )
     textbook = _Textbook(timm.create_model(backbone, num_classes=100), squares, labeled, compute.device)
-    contenders = {
+    contenders: dict[str, Callable[[], object]] = {
         "ours": _fixmatch_step(backbone, squares, labeled),
         "textbook": lambda: textbook.step(textbook.views()),
         "textbook_unaugmented": partial(textbook.step, textbook.views()),
@@ -111,14 +111,15 @@ def time_fixmatch(backbone: str, size: int, labeled: int, unlabeled: int, steps:
         "precision": compute.precision
     }
 
-# %% ../../nbs/experiments/speed_steps.ipynb #7d037c34
+# %% ../../nbs/experiments/speed_steps.ipynb #93cdacd3
 def _rates(
     make: Callable[[str | None], Callable[[], object]], pictures: int, steps: int, compiler: str
 ) -> Figures:
     compute, step = choose_compute(training=True), make(None)
     with FlopCounterMode(display=False) as counter:
         step()
-    figures, peak = {}, product_rate(compute)
+    figures: Figures = {}
+    peak = product_rate(compute)
     for name, each in race(
         {"plain": _repeated(step, steps), "compiled": _repeated(make(compiler), steps)}
     ).items():

@@ -95,7 +95,7 @@ def _prefetched(
             ahead = list(islice(jobs, size))
             yield [job.result() for job in batch]
 
-# %% ../../nbs/nets/embedding.ipynb #1d0f3b3b
+# %% ../../nbs/nets/embedding.ipynb #17480f19
 def prepare_pixels(picture: Picture, size: int) -> tuple[str, NDArray[np.uint8], float]:
     """A new picture's digest, its square for the network, and its clutter."""
     image = picture.decode(at_least=size)
@@ -136,7 +136,7 @@ class _CachedNetwork:
     def run(self, batch: list[_Pending], keep: bool) -> list[Features]:
         pixels = torch.from_numpy(np.stack([item.square for item in batch])).to(self.compute.device) / 255
         pixels = (pixels - pixels.new_tensor(self.backbone.mean)) / pixels.new_tensor(self.backbone.std)
-        parts = []
+        parts: list[Tensor] = []
         with self.compute.autocast():
             for stage in self.backbone.stages(
                 pixels.permute(0, 3, 1, 2), last_patches=self.stage == self.depth - 1

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recognizer']
 
-# %% ../../nbs/recognizer/recognizer.ipynb #729176d2
+# %% ../../nbs/recognizer/recognizer.ipynb #609b0aa7
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.base import ClassifierMixin
 
 from ..data.collections import Label, Source, read_labeled, read_unlabeled
 from ..data.images import Picture, UnreadablePictureError
@@ -28,12 +27,12 @@ from .revision import add_to_model, remove_from_model
 from .storage import Model, load_model, save_model
 from ..runtime.checkpoints import checkpoint_at
 from ..runtime.errors import InputError, warn
-from ..runtime.processes import is_first_process
+from ..runtime.estimator import Estimator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../nbs/recognizer/recognizer.ipynb #f14aa99c
+# %% ../../nbs/recognizer/recognizer.ipynb #b115b762
 def _read_pool(pool: Source | None) -> list[Picture]:
     photos = [] if pool is None else read_unlabeled(pool)
     if pool is not None and not photos:
@@ -41,7 +40,7 @@ def _read_pool(pool: Source | None) -> list[Picture]:
     return photos
 
 
-class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     """Recognizes products from a labeled catalog and an unlabeled pool of photos.
 
     `recipe` is `fast`, `finetune` or `paper`. `backbone` is a hub repository, a timm model name or a local
@@ -101,15 +100,15 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         labeled, photos = read_labeled(catalog, labels), _read_pool(pool)
         saves = checkpoint_at(checkpoint, resume, checkpoint_every)
-        self._model, self._embedder = recipe.fit(labeled, photos, saves)
-        self._is_copy = recipe.trains and not is_first_process()
+        model, self._embedder = recipe.fit(labeled, photos, saves)
+        self._finish_fit(model)
         return self
 
     def add(
         self, catalog: Source, labels: Iterable[Any] | None = None, *, pool: Source | None = None
     ) -> Self:
         """Learn new products, or more pictures of known ones. A `pool` teaches only these."""
-        self._model = add_to_model(
+        self._learned = add_to_model(
             self._fitted(), read_labeled(catalog, labels), _read_pool(pool), self._embedder
         )
         return self
@@ -119,7 +118,7 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         lists = (
             each if isinstance(each, Iterable) and not isinstance(each, str) else [each] for each in labels
         )
-        self._model = remove_from_model(self._fitted(), [label for each in lists for label in each])
+        self._learned = remove_from_model(self._fitted(), [label for each in lists for label in each])
         return self
 
     def recognize(self, photos: Source) -> list[Prediction | UnreadablePictureError]:
@@ -172,15 +171,6 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"explain takes one photo, not {len(pictures)}")
         return plot_explanation(pictures[0], self._fitted().predictor, self._embedder, self.diagnose())
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model. Only a new folder, an empty one or another model is accepted.
-
-        Of several processes that trained together, only the first writes.
-        """
-        model = self._fitted()
-        if not self._is_copy:
-            save_model(model, Path(folder).expanduser())
-
     @classmethod
     def load(
         cls,
@@ -200,7 +190,7 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         loaded.set_params(
             **{name: model.settings[name] for name in model.settings.keys() & loaded.get_params()}
         )
-        loaded._model, loaded._embedder, loaded._is_copy = model, embedder, False
+        loaded._learned, loaded._embedder = model, embedder
         return loaded
 
     @property
@@ -225,10 +215,5 @@ class Recognizer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         return {"text/plain": repr(self), "text/html": summary_html(self.diagnose())}
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
-
-    def _fitted(self) -> Model:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError("this Recognizer is not fitted: call fit, or Recognizer.load")
-        return self._model
+    def _write(self, learned: Model, folder: Path) -> None:
+        save_model(learned, folder)

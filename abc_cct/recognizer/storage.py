@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECOGNIZER', 'Model', 'save_model', 'load_model']
 
-# %% ../../nbs/recognizer/storage.ipynb #d8ab4c68
+# %% ../../nbs/recognizer/storage.ipynb #4220a55c
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -24,7 +24,7 @@ from ..runtime.errors import warn
 from ..scoring.projection import Projection
 
 _Part = TypeVar("_Part")
-RECOGNIZER = Format("recognizer", 1)
+RECOGNIZER = Format("recognizer", 1, ("predictor", "network", "baseline", "record"))
 
 # %% ../../nbs/recognizer/storage.ipynb #9a2b7859
 @dataclass(frozen=True)

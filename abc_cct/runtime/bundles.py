@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHECKPOINT_NAME', 'locked', 'Bundle', 'Format']
 
-# %% ../../nbs/runtime/bundles.ipynb #daca2f2b
+# %% ../../nbs/runtime/bundles.ipynb #dd9a684d
 import hashlib
 import json
 import os
@@ -22,7 +22,6 @@ from .errors import InputError
 from .files import check_writable, is_partial, sync_folder, write_atomically
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
-_DATA_FILE = re.compile(r"[a-z]+\.[0-9a-f]{16}\.(safetensors|json)")
 
 # %% ../../nbs/runtime/bundles.ipynb #4b997ee0
 def _checksum(content: bytes) -> str:
@@ -59,13 +58,17 @@ class Bundle:
             raise ValueError(f"{name} does not match its checksum")
         return self.contents[name]
 
-# %% ../../nbs/runtime/bundles.ipynb #ed3d4eb3
+# %% ../../nbs/runtime/bundles.ipynb #a31af4b6
 @dataclass(frozen=True)
 class Format:
-    """One `kind` of saved folder, and the newest `version` of it."""
+    """One `kind` of saved folder, the newest `version` of it, and the `roles` that its files may have."""
 
     kind: str
     version: int
+    roles: tuple[str, ...]
+
+    def _is_data(self, name: str) -> bool:
+        return bool(re.fullmatch(rf"({'|'.join(self.roles)})\.[0-9a-f]{{16}}\.(safetensors|json)", name))
 
     def _is_ours(self, header: object) -> bool:
         return isinstance(header, dict) and header.get("format") == f"abc-cct {self.kind}"
@@ -77,14 +80,14 @@ class Format:
             if self._is_ours(json.loads((folder / "model.json").read_bytes())):
                 return
         except ValueError as error:
-            if any(_DATA_FILE.fullmatch(path.name) for path in folder.iterdir()):
+            if any(self._is_data(path.name) for path in folder.iterdir()):
                 raise InputError(
                     f"{folder} has a damaged model.json: delete the folder to save there"
                 ) from error
         except OSError:
             pass
         names = {path.name for path in folder.glob("*")} - {CHECKPOINT_NAME}
-        if any(not (_DATA_FILE.fullmatch(name) or name.startswith(".")) for name in names):
+        if any(not (self._is_data(name) or name.startswith(".")) for name in names):
             raise InputError(f"{folder} exists and is not a {self.kind}, so it will not be overwritten")
 
     def save(self, folder: Path, header: Mapping[str, Any], contents: Mapping[str, bytes]) -> None:
@@ -102,7 +105,7 @@ class Format:
             write_atomically(folder / "model.json", json.dumps(whole, indent=1).encode())
             sync_folder(folder)
             for path in folder.iterdir():  # The old content, and what killed writers left.
-                if (_DATA_FILE.fullmatch(path.name) and path.name not in files.values()) or is_partial(path):
+                if (self._is_data(path.name) and path.name not in files.values()) or is_partial(path):
                     path.unlink()
 
     def _read(self, folder: Path) -> Bundle:
@@ -115,7 +118,7 @@ class Format:
             if header["checksum"] != _header_checksum(header):
                 raise ValueError("model.json does not match its checksum")
             contents = {}
-            for name in filter(_DATA_FILE.fullmatch, header["files"].values()):
+            for name in filter(self._is_data, header["files"].values()):
                 with suppress(FileNotFoundError):
                     contents[name] = (folder / name).read_bytes()
             if (folder / "model.json").read_bytes() == text:
