@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../nbs/cli.ipynb #64ce44b1
+# %% ../nbs/cli.ipynb #6196c67c
 import io
 import json
 import math
@@ -25,6 +25,7 @@ from typer import Argument, Option
 from .runtime.defaults import DEFAULT_BACKBONE, EXPERIMENTS, TABLES
 from .runtime.errors import InputError, warn
 from .runtime.files import check_writable, write_atomically
+from .runtime.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from abc_cct.data.images import Picture
@@ -471,7 +472,7 @@ def _download(
 
     print(download_dataset(dataset, url, sha256))
 
-# %% ../nbs/cli.ipynb #993395ca
+# %% ../nbs/cli.ipynb #f98729bf
 def _say(kind: str, message: object) -> None:
     print(f"abc-cct: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
@@ -479,6 +480,7 @@ def _say(kind: str, message: object) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the `abc-cct` command, and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # Labels must survive any locale.
     with warnings.catch_warnings():

@@ -109,7 +109,7 @@ def strong(pixels: Tensor, dice: Dice, recolor: bool = True) -> Tensor:
             maps[choices == number] @= move(2 * strengths[choices == number] - 1)
     return _cut_out(_resample(pixels, maps), dice)
 
-# %% ../../nbs/data/augment.ipynb #8fd9a915
+# %% ../../nbs/data/augment.ipynb #c1bd88da
 def contrastive(pixels: Tensor, dice: Dice) -> Tensor:
     """SimCLR's view of `(batch, 3, size, size)` pixels."""
     area, flip, x, y = dice.uniform(len(pixels), 4).T
@@ -124,4 +124,4 @@ def contrastive(pixels: Tensor, dice: Dice) -> Tensor:
     jitter, gray, *strengths = send(dice.uniform(len(pixels), 5), pixels.device).T[..., None, None, None]
     brightness, contrast, saturation = (1 + 0.4 * (2 * each - 1) * (jitter < 0.8) for each in strengths)
     pixels = (rgb_to_grayscale(pixels).mean((2, 3), True).lerp(pixels, contrast) * brightness).clamp(0, 1)
-    return rgb_to_grayscale(pixels).lerp(pixels, saturation * (gray > 0.2)).clamp(0, 1)
+    return torch.lerp(rgb_to_grayscale(pixels), pixels, saturation * (gray > 0.2)).clamp(0, 1)

@@ -5,54 +5,69 @@
 # %% auto #0
 __all__ = ['fuse_blocks']
 
-# %% ../../nbs/nets/fused.ipynb #cde569d7
+# %% ../../nbs/nets/fused.ipynb #b786fc7e
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
-from .vit import Block, ViT
-from ..runtime.devices import Compute
+from .vit import Block, ViT, attend
+from ..runtime.devices import Compute, choose_compute
 
-# %% ../../nbs/nets/fused.ipynb #5b67d8b8
+# %% ../../nbs/nets/fused.ipynb #0774357f
 class _Product:
     """A linear layer with its `gain` folded in, and its weights in oneDNN's own layout."""
 
-    def __init__(self, layer: nn.Linear, gain: Tensor | None = None) -> None:
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype, gain: Tensor | None = None) -> None:
         gain = torch.ones(layer.out_features) if gain is None else gain
-        self.weight = torch.ops.mkldnn._reorder_linear_weight((layer.weight * gain[:, None]).detach(), 2048)
-        self.bias = (layer.bias * gain).detach()
+        weight, self.bias = (
+            each.detach().to(dtype) for each in (layer.weight * gain[:, None], layer.bias * gain)
+        )
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, 2048)
 
     def __call__(self, inputs: Tensor, then: str = "none") -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, then, [], "none")
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(
+            inputs.to(self.bias.dtype), self.weight, self.bias, then, [], "none"
+        )
         return outputs
 
     def added_to(self, tokens: Tensor, inputs: Tensor) -> Tensor:
+        """The tokens stay in float32, since they sum many small updates."""
+        if inputs.dtype != tokens.dtype:
+            return self(inputs).float().add_(tokens)
         outputs: Tensor = torch.ops.mkldnn._linear_pointwise.binary(
-            inputs, tokens, self.weight, self.bias, "add"
+            inputs, tokens.contiguous(), self.weight, self.bias, "add"
         )
         return outputs
 
 
 class _FusedBlock(nn.Module):
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, dtype: torch.dtype) -> None:
         super().__init__()
         self.norm1, self.norm2, self.heads = block.norm1, block.norm2, block.attention.heads
-        self.qkv, self.out = _Product(block.attention.qkv), _Product(block.attention.out, block.gain1)
-        self.expand, self.contract = _Product(block.expand), _Product(block.contract, block.gain2)
+        self.qkv, self.out = (
+            _Product(block.attention.qkv, dtype),
+            _Product(block.attention.out, dtype, block.gain1),
+        )
+        self.expand, self.contract = (
+            _Product(block.expand, dtype),
+            _Product(block.contract, dtype, block.gain2),
+        )
 
     def forward(self, tokens: Tensor, kept: int | None = None) -> Tensor:
-        query, key, value = torch.unflatten(self.qkv(self.norm1(tokens)), -1, (3, self.heads, -1)).permute(
-            2, 0, 3, 1, 4
-        )
-        mixed = scaled_dot_product_attention(query[:, :, :kept], key, value).transpose(1, 2).flatten(2)
-        tokens = self.out.added_to(tokens[:, :kept].contiguous(), mixed)
+        parts = torch.unflatten(self.qkv(self.norm1(tokens)), -1, (3, self.heads, -1))
+        query, key, value = parts.permute(2, 0, 3, 1, 4)
+        tokens = self.out.added_to(tokens[:, :kept], attend(query[:, :, :kept], key, value))
         return self.contract.added_to(tokens, self.expand(self.norm2(tokens), then="gelu"))
 
 
 def fuse_blocks(network: nn.Module, compute: Compute) -> None:
-    """Replace a ViT's blocks for good, if it is to run in float32 on an x86 CPU."""
+    """Replace a ViT's blocks for good, if it is to run on an x86 CPU in a precision that this has."""
     suits = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if isinstance(network, ViT) and compute == Compute(torch.device("cpu"), "float32") and suits:
+    if (
+        isinstance(network, ViT)
+        and suits
+        and compute in (choose_compute("cpu", "float32"), choose_compute("cpu"))
+    ):
+        dtype = getattr(torch, compute.precision)
         network.blocks = nn.ModuleList(
-            _FusedBlock(block) for block in network.blocks if isinstance(block, Block)
+            _FusedBlock(block, dtype) for block in network.blocks if isinstance(block, Block)
         )
