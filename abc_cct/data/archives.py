@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['File', 'Zipped', 'read_file', 'open_zip']
 
-# %% ../../nbs/data/archives.ipynb #6a266406
+# %% ../../nbs/data/archives.ipynb #479cb1f3
 import copy
 import posixpath
+import stat
 import struct
 import unicodedata
 import zipfile
@@ -34,7 +35,7 @@ _ZIP_FAULTS = (
     zlib.error,
 )
 
-# %% ../../nbs/data/archives.ipynb #44544c68
+# %% ../../nbs/data/archives.ipynb #cbdc1f22
 @dataclass(frozen=True)
 class Zipped:
     """A file in an open archive."""
@@ -68,28 +69,37 @@ class Zipped:
 File: TypeAlias = Path | Zipped
 
 
+def _size(file: File) -> int:
+    if isinstance(file, Zipped):
+        return file.entry.file_size
+    if not stat.S_ISREG((status := file.stat()).st_mode):
+        raise ValueError("it is not a regular file")
+    return status.st_size
+
+
 def read_file(file: File) -> bytes:
     """The content of a file on disk or in a zip. Any fault is an `OSError` that gives the reason alone."""
     try:
-        if isinstance(file, Path) and file.exists() and not file.is_file():
-            raise ValueError("it is not a regular file")
-        if (file.stat().st_size if isinstance(file, Path) else file.entry.file_size) > limits.FILE_BYTES:
+        if _size(file) > limits.FILE_BYTES:
             raise ValueError(f"it is over the limit of {limits.FILE_BYTES / 2**30:g} GiB for one file")
         return file.read_bytes()
     except _ZIP_FAULTS as error:
         raise OSError(getattr(error, "strerror", None) or str(error)) from error
 
-# %% ../../nbs/data/archives.ipynb #eacae448
+# %% ../../nbs/data/archives.ipynb #45927f9e
+def _raw_name(entry: zipfile.ZipInfo) -> bytes:
+    """The bytes of a name without the UTF-8 flag, which `zipfile` has read as code page 437."""
+    return entry.orig_filename.encode("cp437")
+
+
 def _stated_name(entry: zipfile.ZipInfo) -> str | None:
     """The name, if the archive says how it is encoded."""
     if entry.flag_bits & _UTF8_FLAG:
         return entry.filename
-    extra = entry.extra
+    extra, name_crc = entry.extra, struct.pack("<I", zlib.crc32(_raw_name(entry)))
     while len(extra) >= 4:
         kind, size = struct.unpack_from("<HH", extra)
-        if kind == _UNICODE_PATH and extra[5:9] == struct.pack(
-            "<I", zlib.crc32(entry.orig_filename.encode("cp437"))
-        ):
+        if kind == _UNICODE_PATH and extra[5:9] == name_crc:
             return extra[9 : 4 + size].decode()
         extra = extra[4 + size :]
     return entry.filename if entry.filename.isascii() else None
@@ -98,18 +108,9 @@ def _stated_name(entry: zipfile.ZipInfo) -> str | None:
 def _names(entries: list[zipfile.ZipInfo], archive: Path) -> list[str]:
     """Names of unknown encoding are decoded together, which gives the guess more to go on."""
     stated = [_stated_name(entry) for entry in entries]
-    unknown = [
-        entry.orig_filename.encode("cp437")
-        for entry, name in zip(entries, stated, strict=True)
-        if name is None
-    ]
-    guessed = iter(
-        decode_text(
-            b"\n".join(name.replace(b"\n", b" ") for name in unknown),
-            f"the list of names in {archive}",
-            ZIP_ENCODINGS,
-        ).split("\n")
-    )
+    unknown = [_raw_name(entry) for entry, name in zip(entries, stated, strict=True) if name is None]
+    decoded = decode_text(b"\n".join(name.replace(b"\n", b" ") for name in unknown), ZIP_ENCODINGS)
+    guessed = iter(decoded.accept(f"the list of names in {archive}").split("\n"))
     names = (next(guessed) if name is None else name for name in stated)
     return [unicodedata.normalize("NFC", name.replace("\\", "/")) for name in names]
 

@@ -16,7 +16,7 @@ from torchvision.transforms.v2.functional import autocontrast, equalize, rgb_to_
 from ..runtime.devices import send
 from ..runtime.dice import Dice
 
-# %% ../../nbs/data/augment.ipynb #590859b7
+# %% ../../nbs/data/augment.ipynb #e0de2e9d
 def _maps(count: int, entries: dict[tuple[int, int], Tensor]) -> Tensor:
     """`(count, 3, 3)` identity matrices, but for these entries."""
     maps = torch.eye(3).repeat(count, 1, 1)
@@ -31,7 +31,8 @@ def _turns(degrees: Tensor) -> Tensor:
 
 
 def _flips_and_crops(pixels: Tensor, dice: Dice) -> Tensor:
-    (flip, *shifts), size = dice.uniform(len(pixels), 3).T, pixels.shape[-1]
+    size = pixels.shape[-1]
+    flip, *shifts = dice.uniform(len(pixels), 3).T
     across, down = (((shift * (2 * (size // 8) + 1)).floor() - size // 8) * 2 / size for shift in shifts)
     return _maps(len(pixels), {(0, 0): 1 - 2 * flip.round(), (0, 2): across, (1, 2): down})
 
@@ -82,14 +83,13 @@ _MOVE: dict[str, Callable[[Tensor], Tensor]] = {  # These take a strength from -
     "translate y": lambda strength: _maps(len(strength), {(1, 2): 2 * 0.3 * strength}),
 }
 
-# %% ../../nbs/data/augment.ipynb #7d65a877
+# %% ../../nbs/data/augment.ipynb #46867a55
 def _cut_out(pixels: Tensor, dice: Dice) -> Tensor:
     """A gray square of up to half the side, anywhere."""
     reach, x, y = send(dice.uniform(len(pixels), 3), pixels.device).T[..., None, None, None]
     places = torch.linspace(0, 1, pixels.shape[-1], device=pixels.device)
-    return pixels.masked_fill(
-        ((places - x).abs() < reach / 4) & ((places[:, None] - y).abs() < reach / 4), 0.5
-    )
+    is_inside = ((places - x).abs() < reach / 4) & ((places[:, None] - y).abs() < reach / 4)
+    return pixels.masked_fill(is_inside, 0.5)
 
 
 def strong(pixels: Tensor, dice: Dice, recolor: bool = True) -> Tensor:
@@ -100,10 +100,8 @@ def strong(pixels: Tensor, dice: Dice, recolor: bool = True) -> Tensor:
         choices = (choices * (len(_RECOLOR) + len(_MOVE))).floor()
         for number, change in enumerate(_RECOLOR.values() if recolor else []):
             if len(rows := (choices == number).nonzero()[:, 0]):
-                strength, rows = (
-                    send(strengths[rows].view(-1, 1, 1, 1), pixels.device),
-                    send(rows, pixels.device),
-                )
+                strength = send(strengths[rows].view(-1, 1, 1, 1), pixels.device)
+                rows = send(rows, pixels.device)
                 pixels.index_copy_(0, rows, change(pixels.index_select(0, rows), strength))
         for number, move in enumerate(_MOVE.values(), len(_RECOLOR)):
             maps[choices == number] @= move(2 * strengths[choices == number] - 1)

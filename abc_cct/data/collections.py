@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['Label', 'Source', 'read_unlabeled', 'Labeled', 'read_labeled']
 
-# %% ../../nbs/data/collections.ipynb #3c667a17
+# %% ../../nbs/data/collections.ipynb #3760be0b
 import functools
 import os
 import posixpath
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
@@ -23,8 +25,9 @@ from .archives import File, read_file
 from .images import UNSUPPORTED, Picture
 from .listings import Listing, list_folder, list_zip
 from .manifests import manifest_columns, parse_manifest
+from .text import Decoded, decode_text
 from ..runtime.defaults import TABLES
-from ..runtime.errors import InputError, warn
+from ..runtime.errors import InputError, first_few, warn
 
 Label: TypeAlias = str | int
 Source: TypeAlias = str | os.PathLike[str] | Picture | Image.Image | NDArray[Any] | Iterable[Any]
@@ -34,7 +37,7 @@ _MANIFESTS = {".csv", ".tsv", ".txt"}
 _PICTURES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"}
 _PICTURES |= {".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
 
-
+# %% ../../nbs/data/collections.ipynb #0b3edb88
 def _suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
@@ -44,29 +47,26 @@ def _locate(path: Path, archives: Callable[[Path], Listing]) -> File:
     for spelling in (path, *(Path(unicodedata.normalize(form, str(path))) for form in ("NFC", "NFD"))):
         if os.path.lexists(spelling):
             return spelling
-    if archive := next(
-        (each for each in path.parents if _suffix(each.name) == ".zip" and each.is_file()), None
-    ):
-        return archives(archive).files.get(
-            Path(os.path.relpath(path, archives(archive).root)).as_posix(), path
-        )
+    for parent in path.parents:
+        if _suffix(parent.name) == ".zip" and parent.is_file():
+            return archives(parent).files.get(Path(os.path.relpath(path, parent)).as_posix(), path)
     return path
 
 
-def _read(name: str, file: File) -> bytes:
+def _read_table(name: str, file: File) -> Decoded:
     try:
-        return read_file(file)
+        return decode_text(read_file(file))
     except OSError as error:
         raise InputError(f"cannot read {name}: {error}") from error
 
 
-def _from_manifest(name: str, content: bytes, locate: Callable[[str], Any], labeled: bool) -> _Entries:
+def _from_manifest(name: str, table: Decoded, locate: Callable[[str], File], labeled: bool) -> _Entries:
     return [
         (Picture(os.path.normpath(Path(name).parent / row.path), locate(row.path), row.angles), row.label)
-        for row in parse_manifest(content, name, labeled=labeled)
+        for row in parse_manifest(table, name, labeled=labeled)
     ]
 
-# %% ../../nbs/data/collections.ipynb #a14d9fc2
+# %% ../../nbs/data/collections.ipynb #2016fa47
 def _inner_manifest(listing: Listing, labeled: bool) -> _Entries | None:
     def locate(path: str) -> File:
         name = unicodedata.normalize("NFC", posixpath.normpath(path))
@@ -75,38 +75,50 @@ def _inner_manifest(listing: Listing, labeled: bool) -> _Entries | None:
     manifests = {}
     for name, file in listing.files.items():
         if "/" not in name and _suffix(name) in _MANIFESTS:
-            columns = manifest_columns(content := _read(where := f"{listing.root}/{name}", file))
+            where = f"{listing.root}/{name}"
+            columns = manifest_columns(table := _read_table(where, file))
             is_ours = ",".join(columns) in TABLES.values() or {"confidence", "known"} <= {*columns}
             if ("path" if labeled else "azimuth") in columns and not is_ours:
-                manifests[name] = _from_manifest(where, content, locate, labeled)
-            elif labeled and (columns or manifest_columns(content, "label")):
+                manifests[name] = _from_manifest(where, table, locate, labeled)
+            elif labeled and (columns or manifest_columns(table, "label")):
                 reason = "name it to take its guesses as labels" if columns else "it has no path column"
                 warn(f"{where} is not used: {reason}")
     if labeled and len(manifests) > 1:
         raise InputError(f"{listing.root} holds several manifests; name one of {', '.join(manifests)}")
     return [entry for entries in manifests.values() for entry in entries] if manifests else None
 
-# %% ../../nbs/data/collections.ipynb #c9f07534
-def _unwrapped(listing: Listing, is_zip: bool, labeled: bool) -> Listing:
-    names = [name for name in listing.files if _suffix(name) in _PICTURES | {".csv", ".tsv"}]
-    if len({name.partition("/")[:2] for name in names}) != 1 or "/" not in names[0]:
+# %% ../../nbs/data/collections.ipynb #a284b853
+def _has_text_manifest(listing: Listing) -> bool:
+    for name, file in listing.files.items():
+        if "/" not in name and _suffix(name) == ".txt":
+            with suppress(InputError):
+                if manifest_columns(_read_table(name, file)):
+                    return True
+    return False
+
+
+def _unwrapped(listing: Listing, *, is_zip: bool, labeled: bool) -> Listing:
+    kinds = _PICTURES | {".csv", ".tsv"}
+    names = [name for name in listing.files if _suffix(name) in kinds]
+    tops = {name.partition("/")[0] if "/" in name else "" for name in names}
+    if len(tops) != 1 or "" in tops or _has_text_manifest(listing):
         return listing
-    inner, is_flat = (
-        listing.inside(names[0].partition("/")[0]),
-        all(name.count("/") == 1 and _suffix(name) in _PICTURES for name in names),
-    )
-    if is_flat and not is_zip:
-        return listing
-    is_numbered = len({re.sub(r"\d", "", name) for name in names}) == 1
-    if labeled and (is_numbered if is_flat else not is_zip):
+    inner = listing.inside(*tops)
+    is_flat = all(name.count("/") == 1 and _suffix(name) in _PICTURES for name in names)
+    if is_flat and not _has_text_manifest(inner):
+        if not is_zip:
+            return listing
+        may_be_a_class = len({re.sub(r"\d", "", name) for name in names}) == 1
+    else:
+        may_be_a_class = not is_zip
+    if labeled and may_be_a_class:
         warn(f"{inner.root} is taken to hold the classes; if it is itself one class, use a manifest")
-    return _unwrapped(inner, False, labeled)
+    return _unwrapped(inner, is_zip=False, labeled=labeled)
 
-
+# %% ../../nbs/data/collections.ipynb #b50bc321
 def _warn_skipped(listing: Listing, names: list[str], reason: str) -> None:
     if names:
-        more = f" and {len(names) - 10} more" if names[10:] else ""
-        warn(f"skipped in {listing.root}, {reason}: {', '.join(names[:10])}{more}")
+        warn(f"skipped in {listing.root}, {reason}: {first_few(names, 10)}")
 
 
 def _by_folder(listing: Listing, pictures: dict[str, Picture]) -> _Entries:
@@ -122,15 +134,13 @@ def _by_folder(listing: Listing, pictures: dict[str, Picture]) -> _Entries:
 
 
 def _from_listing(listing: Listing, labeled: bool) -> _Entries:
-    manifest, kinds = _inner_manifest(listing, labeled), _PICTURES if labeled else _PICTURES | UNSUPPORTED
+    manifest = _inner_manifest(listing, labeled)
+    kinds = _PICTURES if labeled else _PICTURES | UNSUPPORTED
     angles = {picture.source: picture.angles for picture, _ in manifest or []}
     files = {name: file for name, file in listing.files.items() if _suffix(name) in kinds}
     if labeled and manifest is not None:
-        _warn_skipped(
-            listing,
-            [name for name in files if files[name] not in angles],
-            "as its manifest does not list them",
-        )
+        unlisted = [name for name, file in files.items() if file not in angles]
+        _warn_skipped(listing, unlisted, "as its manifest does not list them")
         return manifest
     doubtful = [name for name in listing.files if _suffix(name) in {"", ".zip", *UNSUPPORTED} - kinds]
     _warn_skipped(listing, doubtful, "as they are not in a supported format")
@@ -139,17 +149,17 @@ def _from_listing(listing: Listing, labeled: bool) -> _Entries:
     }
     return _by_folder(listing, pictures) if labeled else [(picture, "") for picture in pictures.values()]
 
-# %% ../../nbs/data/collections.ipynb #a0cfa1fe
+# %% ../../nbs/data/collections.ipynb #bdbc1626
 def _from_path(path: Path, labeled: bool) -> _Entries:
     if not os.path.lexists(path):
         raise InputError(f"{path} does not exist")
     if path.is_dir():
-        return _from_listing(_unwrapped(list_folder(path), False, labeled), labeled)
+        return _from_listing(_unwrapped(list_folder(path), is_zip=False, labeled=labeled), labeled)
     if _suffix(path.name) == ".zip":
-        return _from_listing(_unwrapped(list_zip(path), True, labeled), labeled)
+        return _from_listing(_unwrapped(list_zip(path), is_zip=True, labeled=labeled), labeled)
     if _suffix(path.name) in _MANIFESTS:
-        archives, content = functools.cache(list_zip), _read(str(path), path)
-        return _from_manifest(str(path), content, lambda name: _locate(path.parent / name, archives), labeled)
+        archives, table = functools.cache(list_zip), _read_table(str(path), path)
+        return _from_manifest(str(path), table, lambda name: _locate(path.parent / name, archives), labeled)
     return [(Picture.of(path), unicodedata.normalize("NFC", path.stem) if labeled else "")]
 
 # %% ../../nbs/data/collections.ipynb #c5ff32cb
@@ -176,7 +186,7 @@ def read_unlabeled(source: Source) -> list[Picture]:
     """Every picture of a folder, manifest, zip or file, or of a list of these, PIL images and arrays."""
     return [picture for picture, _ in _entries(source, labeled=False)]
 
-# %% ../../nbs/data/collections.ipynb #b2622ffc
+# %% ../../nbs/data/collections.ipynb #d511e170
 @dataclass(frozen=True)
 class Labeled:
     """Pictures, and a label for each."""
@@ -196,7 +206,14 @@ class Labeled:
         """The pictures that have one of these `labels`."""
         return self.take(row for row, label in enumerate(self.labels) if label in labels)
 
+    def rows_by_label(self, order: Iterable[int] | None = None) -> list[list[int]]:
+        """For each label, sorted, the indices of its pictures: rising, or as they come in `order`."""
+        rows: dict[Label, list[int]] = defaultdict(list)
+        for row in range(len(self.labels)) if order is None else order:
+            rows[self.labels[row]].append(row)
+        return [rows[label] for label in sorted(rows)]
 
+# %% ../../nbs/data/collections.ipynb #741d2601
 def _checked_labels(labels: Iterable[Any], count: int) -> list[Label]:
     if isinstance(labels, str | os.PathLike | Mapping) or not isinstance(labels, Iterable):
         raise InputError(f"labels must be a list, not {labels!r}; unlabeled photos go in pool=")
@@ -216,9 +233,8 @@ def read_labeled(source: Source | Labeled, labels: Iterable[Any] | None = None) 
     given = [label for _, label in entries] if labels is None else _checked_labels(labels, len(entries))
     pairs = [(picture, label) for (picture, _), label in zip(entries, given, strict=True)]
     if all(label == "" for label in given):
-        where = (
-            source if isinstance(source, str | os.PathLike) else "the input; pass labels with the pictures"
-        )
+        is_path = isinstance(source, str | os.PathLike)
+        where = source if is_path else "the input; pass labels with the pictures"
         raise InputError(f"no labeled pictures in {where}")
     for picture, label in pairs:
         if label == "":

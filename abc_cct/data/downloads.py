@@ -22,11 +22,9 @@ from ..runtime.errors import InputError, check_choice
 from ..runtime.files import check_writable
 from ..runtime.progress import progress
 
-# %% ../../nbs/data/downloads.ipynb #7da9b498
-_MNIST, _PETS = (
-    "https://ossci-datasets.s3.amazonaws.com/mnist",
-    "https://www.robots.ox.ac.uk/~vgg/data/pets/data",
-)
+# %% ../../nbs/data/downloads.ipynb #1e73bf69
+_MNIST = "https://ossci-datasets.s3.amazonaws.com/mnist"
+_PETS = "https://www.robots.ox.ac.uk/~vgg/data/pets/data"
 _ARCHIVES: dict[str, dict[str, str | None]] = {  # Each address, with its SHA-256 or MD5.
     "coil-100": {
         "http://www.cs.columbia.edu/CAVE/databases/SLAM_coil-20_coil-100/coil-100/coil-100.zip": (
@@ -85,7 +83,7 @@ def _unpack(archive: Path, folder: Path) -> None:
         with tarfile.open(archive) as tar:
             tar.extractall(folder, filter="data")
 
-# %% ../../nbs/data/downloads.ipynb #c096a1ed
+# %% ../../nbs/data/downloads.ipynb #8fb5810e
 def _addresses(name: str, url: str | None, sha256: str | None) -> list[tuple[str, str, str | None]]:
     """Each file's name, where to get it, and its checksum."""
     files = [(address.rpartition("/")[2], address, checksum) for address, checksum in _ARCHIVES[name].items()]
@@ -101,7 +99,8 @@ def _addresses(name: str, url: str | None, sha256: str | None) -> list[tuple[str
 def download_dataset(name: str, url: str | None = None, sha256: str | None = None) -> Path:
     """Fetch a public set unless it is there, and give its folder. `url` and `sha256` are for a mirror."""
     check_choice("data set", name, _ARCHIVES)
-    folder, check = data_folder() / name, load_categories if name in CATEGORY_SETS else read_layout
+    folder = data_folder() / name
+    check = load_categories if name in CATEGORY_SETS else read_layout
     if folder.exists():
         check(name, folder)
         return folder

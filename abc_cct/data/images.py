@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UNSUPPORTED', 'UnreadablePictureError', 'Picture', 'letterbox']
 
-# %% ../../nbs/data/images.ipynb #5a04af0f
+# %% ../../nbs/data/images.ipynb #c2bdac6c
 import hashlib
 import io
 import os
@@ -26,9 +26,8 @@ from ..runtime import limits
 from ..runtime.errors import InputError
 
 pillow_heif.register_heif_opener()
-if (
-    Image.MAX_IMAGE_PIXELS is not None
-):  # Pillow has no limit for one call, and its own would refuse a phone's photo.
+# Pillow has no limit for one call, and its own would refuse a phone's photo.
+if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.PIXELS)
 _FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM"]
 _DECODING_FAULTS = (

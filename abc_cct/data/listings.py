@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Listing', 'list_folder', 'list_zip']
 
-# %% ../../nbs/data/listings.ipynb #17da61a1
+# %% ../../nbs/data/listings.ipynb #a822264c
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,9 @@ from .archives import File, open_zip
 from ..runtime import limits
 from ..runtime.errors import InputError, warn
 
-# %% ../../nbs/data/listings.ipynb #8c2dd71c
+_LITTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+
+# %% ../../nbs/data/listings.ipynb #c36554f0
 @dataclass(frozen=True)
 class Listing:
     """The files and folders under `root`, by their relative names in Unicode NFC."""
@@ -26,23 +28,14 @@ class Listing:
 
     def inside(self, folder: str) -> "Listing":
         """The listing of one of its folders."""
-        files = {
-            name.removeprefix(f"{folder}/"): file
-            for name, file in self.files.items()
-            if name.startswith(f"{folder}/")
-        }
-        folders = {name.removeprefix(f"{folder}/") for name in self.folders if name.startswith(f"{folder}/")}
+        top = f"{folder}/"
+        files = {name.removeprefix(top): file for name, file in self.files.items() if name.startswith(top)}
+        folders = {name.removeprefix(top) for name in self.folders if name.startswith(top)}
         return Listing(str(Path(self.root, folder)), files, folders)
 
 
 def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name in (
-        "__MACOSX",
-        "__pycache__",
-        "@eaDir",
-        "$RECYCLE.BIN",
-        "System Volume Information",
-    )
+    return name.startswith(".") or name in _LITTER
 
 
 def _composed(name: str) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['format_csv', 'manifest_columns', 'Row', 'parse_manifest']
 
-# %% ../../nbs/data/manifests.ipynb #6b00444a
+# %% ../../nbs/data/manifests.ipynb #cf85dcac
 import csv
 import io
 import math
@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .text import decode_text
+from .text import Decoded, decode_text
 from ..runtime.errors import InputError, warn
 
 # %% ../../nbs/data/manifests.ipynb #da707444
@@ -42,7 +42,7 @@ def _cell_text(cell: str) -> str:
         return cell[1:-1]
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
-# %% ../../nbs/data/manifests.ipynb #f70a53ca
+# %% ../../nbs/data/manifests.ipynb #9ebb4236
 _COLUMNS = ("path", "label", "azimuth", "elevation")
 _END = "\uffff"  # Not a character, so it can stand as a last line that an open quotation would swallow.
 
@@ -64,14 +64,14 @@ def _from_header(text: str, column: str = "path") -> tuple[list[str], Any]:
     return [], None
 
 
-def manifest_columns(content: bytes, column: str = "path") -> list[str]:
+def manifest_columns(table: Decoded, column: str = "path") -> list[str]:
     """A table's column names in lower case; none unless it has this `column`."""
-    return _from_header(decode_text(content, None), column)[0]
+    return _from_header(table.text or "", column)[0]
 
-
-def _records(content: bytes, name: str, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+# %% ../../nbs/data/manifests.ipynb #ac147a73
+def _records(text: str, name: str, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """Each line under the header, with its number."""
-    header, reader = _from_header(f"{decode_text(content, name)}\n{_END}")
+    header, reader = _from_header(f"{text}\n{_END}")
     if not header:
         raise InputError(f"{name} has no header row with a 'path' column")
     for column in _COLUMNS:
@@ -85,13 +85,11 @@ def _records(content: bytes, name: str, required: Sequence[str]) -> Iterator[tup
         if cells and cells[-1].endswith(_END):
             raise InputError(f"{name}, line {start}: a quotation mark is never closed")
         if any(cell.strip() for cell in cells[len(header) :]):
-            raise InputError(
-                f"{name}, line {reader.line_num}: more cells than columns; quote cells with a separator"
-            )
+            raise InputError(f"{name}, line {line}: more cells than columns; quote cells with a separator")
         if any(cell.strip() for cell in cells) and _as_header(cells) != header:
-            yield reader.line_num, dict(zip(header, map(_cell_text, cells), strict=False))
+            yield line, dict(zip(header, map(_cell_text, cells), strict=False))
 
-# %% ../../nbs/data/manifests.ipynb #96e42025
+# %% ../../nbs/data/manifests.ipynb #407ff5c3
 @dataclass(frozen=True)
 class Row:
     """One line of a manifest. A blank label is an empty string."""
@@ -103,24 +101,19 @@ class Row:
 
 def _degrees(record: dict[str, str], column: str, where: str) -> float:
     text = record.get(column) or "0"
-    try:
-        number = (
-            re.sub(r"\s|°|deg$", "", unicodedata.normalize("NFKC", text))
-            .replace(",", ".")
-            .replace("\N{MINUS SIGN}", "-")
-        )
-        if math.isfinite(degrees := float(number)):
+    number = re.sub(r"\s|°|deg$", "", unicodedata.normalize("NFKC", text))
+    with suppress(ValueError):
+        if math.isfinite(degrees := float(number.replace(",", ".").replace("\N{MINUS SIGN}", "-"))):
             return degrees
-    except ValueError:
-        pass
     raise InputError(f"{where}: {column} must be a number of degrees, not {text!r}")
 
 
-def parse_manifest(content: bytes, name: str, *, labeled: bool) -> list[Row]:
+def parse_manifest(content: bytes | Decoded, name: str, *, labeled: bool) -> list[Row]:
     """The rows of a manifest. Unless it is `labeled`, a label column is not read."""
+    text = (content if isinstance(content, Decoded) else decode_text(content)).accept(name)
     rows = []
     try:
-        for line, record in _records(content, name, required=["label"] if labeled else []):
+        for line, record in _records(text, name, required=["label"] if labeled else []):
             where = f"{name}, line {line}"
             if not record.get("path"):
                 raise InputError(f"{where}: the path is blank")
@@ -128,9 +121,8 @@ def parse_manifest(content: bytes, name: str, *, labeled: bool) -> list[Row]:
                 warn(f"{name}: an elevation without an azimuth is not used")
             label = unicodedata.normalize("NFC", record.get("label", "")) if labeled else ""
             angles = _degrees(record, "azimuth", where), _degrees(record, "elevation", where)
-            rows.append(
-                Row(record["path"].replace("\\", "/"), label, angles if record.get("azimuth") else None)
-            )
+            path = record["path"].replace("\\", "/")
+            rows.append(Row(path, label, angles if record.get("azimuth") else None))
     except csv.Error as error:
         raise InputError(f"{name} is not a CSV file: {error}") from error
     return rows

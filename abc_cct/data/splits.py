@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['LABEL_ANGLES', 'Job', 'split_by_angle', 'label_from']
 
-# %% ../../nbs/data/splits.ipynb #9278c9ed
+# %% ../../nbs/data/splits.ipynb #701ecc17
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
-from .collections import Label, Labeled
+from .collections import Labeled
 from .images import Picture
 from ..runtime.errors import InputError, check_choice
 
@@ -22,7 +21,7 @@ _Angles: TypeAlias = tuple[float, float]
 LABEL_ANGLES: dict[str, list[_Angles]] = {"theta1": [(180, 10)], "theta2": [(270, 10)], "theta3": [(225, 50)]}
 LABEL_ANGLES["thetar"] = [angles for (angles,) in LABEL_ANGLES.values()]
 
-# %% ../../nbs/data/splits.ipynb #21cc4df7
+# %% ../../nbs/data/splits.ipynb #fc1ecf88
 @dataclass(frozen=True)
 class Job:
     """A catalog, a pool and held-out pictures. The pool's labels are only for diagnostics."""
@@ -45,19 +44,12 @@ def _nearest(views: Labeled, rows: Iterable[int], target: _Angles) -> int:
 
     return min(rows, key=gap)
 
-
-def _rows_by_object(views: Labeled) -> list[list[int]]:
-    rows: dict[Label, list[int]] = defaultdict(list)
-    for row, label in enumerate(views.labels):
-        rows[label].append(row)
-    return [rows[label] for label in sorted(rows)]
-
-# %% ../../nbs/data/splits.ipynb #fdb81987
+# %% ../../nbs/data/splits.ipynb #70023e9c
 def split_by_angle(views: Labeled, front: _Angles, held_out: str) -> Job:
     """The view nearest to `front` is the catalog. `held_out` is `val` or `test`."""
     check_choice("split", held_out, ("val", "test"))
     catalog, pool, test = [], [], []
-    for rows in _rows_by_object(views):
+    for rows in views.rows_by_label():
         rows.sort(key=lambda row: (-_angles(views.pictures[row])[1], _angles(views.pictures[row])[0]))
         first = rows.index(_nearest(views, rows, front))
         catalog.append(rows[first])
@@ -70,7 +62,7 @@ def label_from(job: Job, angles: Sequence[_Angles], seed: int = 0) -> Job:
     """For each object, label the training view nearest to a random one of the `angles`."""
     training, rng = job.catalog + job.pool, np.random.default_rng(seed)
     chosen = [
-        _nearest(training, rows, angles[int(rng.integers(len(angles)))]) for rows in _rows_by_object(training)
+        _nearest(training, rows, angles[int(rng.integers(len(angles)))]) for rows in training.rows_by_label()
     ]
     others = sorted({*range(len(training.labels))} - {*chosen})
     return replace(job, catalog=training.take(chosen), pool=training.take(others))

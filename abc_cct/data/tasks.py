@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['split_classes', 'Task', 'make_task']
 
-# %% ../../nbs/data/tasks.ipynb #b4ce2b41
-from collections import defaultdict
+# %% ../../nbs/data/tasks.ipynb #7d6a913e
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -26,13 +25,10 @@ def split_classes(labels: Iterable[Label], seed: int | None = None) -> tuple[lis
     half = (len(classes) + 1) // 2
     return sorted(classes[:half]), sorted(classes[half:])
 
-# %% ../../nbs/data/tasks.ipynb #2b6bf84c
+# %% ../../nbs/data/tasks.ipynb #de182823
 def _by_class(labeled: Labeled, seed: int) -> list[list[int]]:
     """Each class's rows, shuffled."""
-    rows = defaultdict(list)
-    for row in np.random.default_rng(seed).permutation(len(labeled.labels)).tolist():
-        rows[labeled.labels[row]].append(row)
-    return [rows[label] for label in sorted(rows)]
+    return labeled.rows_by_label(np.random.default_rng(seed).permutation(len(labeled.labels)).tolist())
 
 
 def _evenly(labeled: Labeled, rows: Iterable[list[int]], most: int | None = None) -> Labeled:

@@ -58,7 +58,7 @@ class Bundle:
             raise ValueError(f"{name} does not match its checksum")
         return self.contents[name]
 
-# %% ../../nbs/runtime/bundles.ipynb #a31af4b6
+# %% ../../nbs/runtime/bundles.ipynb #8823fe5c
 @dataclass(frozen=True)
 class Format:
     """One `kind` of saved folder, the newest `version` of it, and the `roles` that its files may have."""
@@ -93,8 +93,10 @@ class Format:
     def save(self, folder: Path, header: Mapping[str, Any], contents: Mapping[str, bytes]) -> None:
         """Replace what is in `folder`. The `contents` are named `<role>.<extension>`."""
         self.check_destination(folder)
-        parts = (name.split(".") for name in contents)
-        files = {role: f"{role}.{_checksum(contents[f'{role}.{kind}'])}.{kind}" for role, kind in parts}
+        files = {}
+        for name, content in contents.items():
+            role, extension = name.split(".")
+            files[role] = f"{role}.{_checksum(content)}.{extension}"
         whole = {"format": f"abc-cct {self.kind}", "version": self.version, "files": files, **header}
         whole["checksum"] = _header_checksum(whole)
         folder.mkdir(parents=True, exist_ok=True)
@@ -111,7 +113,8 @@ class Format:
     def _read(self, folder: Path) -> Bundle:
         """All files as of one moment: if a writer came between, they are read again."""
         while True:
-            if not self._is_ours(header := json.loads(text := (folder / "model.json").read_bytes())):
+            text = (folder / "model.json").read_bytes()
+            if not self._is_ours(header := json.loads(text)):
                 raise InputError(f"{folder} is not an abc-cct {self.kind}")
             if header["version"] > self.version:
                 raise InputError(f"{folder} has format {header['version']}, which needs a newer abc-cct")
@@ -135,6 +138,5 @@ class Format:
         except InputError:
             raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
-            raise InputError(
-                f"the {self.kind} {folder} is damaged ({type(error).__name__}: {error})"
-            ) from error
+            reason = f"{type(error).__name__}: {error}"
+            raise InputError(f"the {self.kind} {folder} is damaged ({reason})") from error

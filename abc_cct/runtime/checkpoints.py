@@ -24,7 +24,7 @@ from .files import check_writable, remove_partial_files, write_atomically
 
 _FORMAT, _VERSION = "abc-cct checkpoint", 1
 
-# %% ../../nbs/runtime/checkpoints.ipynb #cd39dade
+# %% ../../nbs/runtime/checkpoints.ipynb #83e34b33
 def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
     checksum = zlib.crc32(text.encode())
     for name in sorted(tensors):
@@ -47,10 +47,8 @@ def _encode(job: Mapping[str, Any], state: Mapping[str, Any]) -> bytes:
 def _decode(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
-            metadata, tensors = (
-                file.metadata(),
-                {name: each.clone() for name, each in safetensors.torch.load_file(path).items()},
-            )
+            metadata = file.metadata()
+        tensors = {name: each.clone() for name, each in safetensors.torch.load_file(path).items()}
         header = json.loads(
             metadata[_FORMAT], object_hook=lambda node: tensors.get(node.get("$tensor", ""), node)
         )
@@ -64,7 +62,7 @@ def _decode(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged or is not a checkpoint ({error})") from error
 
-# %% ../../nbs/runtime/checkpoints.ipynb #f60964df
+# %% ../../nbs/runtime/checkpoints.ipynb #e942fc99
 class Checkpoint:
     """A file to which a run saves itself `every` so many seconds, and from which it may `resume`."""
 
@@ -99,7 +97,7 @@ class Checkpoint:
 
 
 def checkpoint_at(path: str | os.PathLike[str] | None, resume: bool, every: float) -> Checkpoint | None:
-    """From the arguments of a `fit`."""
+    """The checkpoint that the arguments of a `fit` ask for, if any."""
     if resume and path is None:
         raise InputError("resume needs a checkpoint: give the file that the interrupted fit was given")
     return None if path is None else Checkpoint(Path(path).expanduser(), resume, every)

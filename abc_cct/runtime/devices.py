@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .errors import InputError, check_choice
 
-# %% ../../nbs/runtime/devices.ipynb #cc4ba3dd
+# %% ../../nbs/runtime/devices.ipynb #2a7d1196
 @dataclass(frozen=True)
 class Compute:
     """Where a network runs, and in which precision."""
@@ -34,23 +34,16 @@ class Compute:
 def _available_devices() -> list[str]:
     """Every device that can be named on this machine, the best first."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    return [
-        *(["cuda", *gpus] if gpus else []),
-        *(["mps"] if torch.backends.mps.is_available() else []),
-        "cpu",
-    ]
+    apple = ["mps"] if torch.backends.mps.is_available() else []
+    return [*(["cuda", *gpus] if gpus else []), *apple, "cpu"]
 
 
 def _native_precision(device: torch.device, training: bool) -> str:
     if device.type == "cuda":
         generation = torch.cuda.get_device_capability(device)[0]
         return "float32" if generation < 7 else "bfloat16" if training and generation >= 8 else "float16"
-    is_native = (
-        device.type == "cpu"
-        and torch.cpu._is_avx512_bf16_supported()
-        and torch.backends.mkldnn.is_available()
-    )
-    return "bfloat16" if is_native else "float32"
+    has_bfloat16 = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if has_bfloat16 and torch.backends.mkldnn.is_available() else "float32"
 
 
 def choose_compute(device: str = "auto", precision: str = "auto", *, training: bool = False) -> Compute:

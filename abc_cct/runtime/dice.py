@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .processes import Processes
 
-# %% ../../nbs/runtime/dice.ipynb #37d8ed46
+# %% ../../nbs/runtime/dice.ipynb #bfc377b8
 class Dice:
     """A stream of random numbers, named by a `key` such as (seed, step, purpose)."""
 
@@ -26,9 +26,8 @@ class Dice:
     def choose(self, items: Tensor, count: int) -> Tensor:
         """A batch for all the processes together. No item comes twice before each has come once."""
         rounds = [min(len(items), count - start) for start in range(0, count, len(items))]
-        return items[
-            np.concatenate([self._numbers.choice(len(items), size, replace=False) for size in rounds])
-        ]
+        picks = [self._numbers.choice(len(items), size, replace=False) for size in rounds]
+        return items[np.concatenate(picks)]
 
     def uniform(self, rows: int, columns: int) -> Tensor:
         """Numbers from 0 to 1, on the host."""
