@@ -143,7 +143,7 @@ def measure_run(
         figures["groups"] = score_groups(held_out.truth, found.tolist())
     return figures | {"losses": [part.mean(dim=0).tolist() for part in torch.tensor(run.losses).chunk(20)]}
 
-# %% ../../nbs/experiments/cct_runs.ipynb #00386202
+# %% ../../nbs/experiments/cct_runs.ipynb #983040f4
 _LION = "n02129165"
 
 
@@ -159,13 +159,10 @@ def measure_single(name: str, split: str, scale: str, settings: Mapping[str, Any
         data = TranslationData(gather_training_set(task.source.only([others[number]]), [], *read), target)
         run, judge = set_up(data, trunk, config, choose_compute(training=True))
         run.train()
-        held_out, ours = (
-            HeldOut.see(judge, references, task.test),
-            torch.tensor([each == chosen for each in task.test.labels]),
-        )
+        held_out = HeldOut.see(judge, references, task.test)
+        ours = torch.tensor([each == chosen for each in task.test.labels])
         logits = class_logits(judge, held_out.photos, held_out.references, held_out.classes)
-        figures = score_guesses(
-            held_out.classes[:1].expand(int(ours.sum())), logits[ours].argmax(dim=1).tolist()
-        )
+        guesses = logits[ours].argmax(dim=1)
+        figures = score_guesses(torch.zeros_like(guesses), guesses.tolist())
         runs.append(figures | {"auroc": roc_auc_score(ours, logits[:, 0])})
     return {key: sum(run[key] for run in runs) / repeats for key in runs[0]} | {"seed": config.seed}

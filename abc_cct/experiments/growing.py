@@ -7,7 +7,6 @@ __all__ = ['measure_growth']
 
 # %% ../../nbs/experiments/growing.ipynb #46ff1302
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -45,17 +44,13 @@ def _carry_over(earlier: Sequence[nn.Module], later: Sequence[nn.Module]) -> Non
         for theirs, ours in zip(old.state_dict().values(), new.state_dict().values(), strict=True):
             ours[tuple(map(slice, theirs.shape))] = theirs
 
-# %% ../../nbs/experiments/growing.ipynb #e69fed71
+# %% ../../nbs/experiments/growing.ipynb #a655beb8
 def _grow_cct(task: Task, scale: str) -> Iterator[Tensor]:
     config, trunk = configured(scale, {"steps": _STEPS[scale][0]})
     networks: list[nn.Module] = []
     for stage in _stages(task):
-        run, judge = set_up(
-            TranslationData.read(stage.source, stage.target, [], trunk),
-            trunk,
-            config,
-            choose_compute(training=True),
-        )
+        data = TranslationData.read(stage.source, stage.target, [], trunk)
+        run, judge = set_up(data, trunk, config, choose_compute(training=True))
         _carry_over(networks, networks := [descent.averaged() for descent in run.descents])
         run.train()
         yield HeldOut.see(judge, stage.target, stage.test).guesses(judge)
@@ -64,10 +59,8 @@ def _grow_cct(task: Task, scale: str) -> Iterator[Tensor]:
 def _grow_rival(task: Task, scale: str, name: str) -> Iterator[Tensor]:
     earlier: list[nn.Module] = []
     for stage in _stages(task):
-        bench = make_bench(name, stage, scale)
-        trainer, guess = RIVALS[name].enter(
-            replace(bench, config=replace(bench.config, steps=_STEPS[scale][1]))
-        )
+        bench = make_bench(name, stage, scale).changed(steps=_STEPS[scale][1])
+        trainer, guess = RIVALS[name].enter(bench)
         _carry_over(earlier, [trainer.descent.live])
         train(trainer)
         earlier = [trainer.descent.averaged()]

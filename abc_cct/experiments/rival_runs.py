@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['CONFIGS', 'RIVALS', 'Shown', 'Bench', 'train', 'Entrant', 'Rival', 'make_bench', 'measure_rival']
 
-# %% ../../nbs/experiments/rival_runs.ipynb #cbec6524
+# %% ../../nbs/experiments/rival_runs.ipynb #87b1fee3
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from sklearn.linear_model import LogisticRegression
@@ -53,7 +53,7 @@ CONFIGS = {
     "paper": TrainerConfig(10_000, 0.01, labeled_batch=64, unlabeled_batch=192, max_norm=1),
 }
 
-# %% ../../nbs/experiments/rival_runs.ipynb #feec1287
+# %% ../../nbs/experiments/rival_runs.ipynb #84e8eb6e
 class Shown(NamedTuple):
     """Decoded pictures, and their class numbers."""
 
@@ -69,6 +69,10 @@ class Bench:
     backbone: Backbone
     stages: int | None
     config: TrainerConfig
+
+    def changed(self, **settings: Any) -> "Bench":
+        """The same, with these settings of its `config` replaced."""
+        return replace(self, config=replace(self.config, **settings))
 
     def show(self, labeled: Labeled) -> Shown:
         """At the backbone's size."""
@@ -101,9 +105,8 @@ class Bench:
 def train(trainer: Trainer[Encoder], after_step: Callable[[], object] = lambda: None) -> None:
     """A curriculum of one stage is no curriculum."""
     size = len(trainer.pool)
-    Curriculum(FixedOrder(torch.arange(size)), EvenInterval(1), size, stages=1).train(
-        trainer, trainer.config.steps, after_step
-    )
+    at_once = Curriculum(FixedOrder(torch.arange(size)), EvenInterval(1), size, stages=1)
+    at_once.train(trainer, trainer.config.steps, after_step)
 
 
 class Entrant(NamedTuple):
@@ -112,7 +115,7 @@ class Entrant(NamedTuple):
     trainer: Trainer[Encoder]
     guess: Callable[[Pixels], Tensor]
 
-# %% ../../nbs/experiments/rival_runs.ipynb #5eadb173
+# %% ../../nbs/experiments/rival_runs.ipynb #932b490b
 def _classifier(method: Method, labels: Callable[[int], int | None], bench: Bench) -> Entrant:
     """`labels` takes the mean size of a class to how many of each are labeled."""
     classes = len({*bench.task.target.labels})
@@ -129,29 +132,25 @@ def _few_shot(network: type[FewShot], bench: Bench) -> Entrant:
     @torch.no_grad()
     def guess(photos: Pixels) -> Tensor:
         pixels = support.pixels.load(torch.arange(len(support.pixels)), trainer.compute.device)
-        return trainer.evaluate(
-            trainer.descent.averaged().classifier(pixels, support.classes), photos
-        ).argmax(dim=1)
+        classifier = trainer.descent.averaged().classifier(pixels, support.classes)
+        return trainer.evaluate(classifier, photos).argmax(dim=1)
 
     return Entrant(trainer, guess)
 
 
 def _siamese(bench: Bench, tested: Task | None = None) -> Entrant:
-    shown, references = (
-        bench.labeled(None),
-        bench.show((tested or bench.task).labeled(UNSEEN_REFERENCES, bench.config.seed)),
-    )
+    shown = bench.labeled(None)
+    references = bench.show((tested or bench.task).labeled(UNSEEN_REFERENCES, bench.config.seed))
     trainer = bench.trainer(bench.network(Siamese, shown), LabeledPairs(ByLabel(shown.classes)), shown)
 
     def guess(photos: Pixels) -> Tensor:
         known = {"references": trainer.features(references.pixels), "classes": references.classes}
-        return trainer.evaluate(partial(trainer.descent.averaged().class_logits, **known), photos).argmax(
-            dim=1
-        )
+        classifier = partial(trainer.descent.averaged().class_logits, **known)
+        return trainer.evaluate(classifier, photos).argmax(dim=1)
 
     return Entrant(trainer, guess)
 
-# %% ../../nbs/experiments/rival_runs.ipynb #65cc8f1d
+# %% ../../nbs/experiments/rival_runs.ipynb #d4e34ca2
 def _simclr(bench: Bench) -> Entrant:
     pool = bench.unlabeled()
     trainer = bench.trainer(bench.network(Projector, pool), SimCLR(), pool)
@@ -164,21 +163,19 @@ def _simclr(bench: Bench) -> Entrant:
 
 
 def _scan(bench: Bench) -> Entrant:
-    shorter, pool = (
-        replace(bench, config=replace(bench.config, steps=bench.config.steps // 2)),
-        bench.unlabeled(),
-    )
+    shorter, pool = bench.changed(steps=bench.config.steps // 2), bench.unlabeled()
     train(pretext := _simclr(shorter).trainer)
     neighbors = nearest_neighbors(pretext.features(), min(20, math.isqrt(len(pool.pixels))))
     classes = len({*bench.task.target.labels})
     network = replace(bench, stages=0).network(Classifier, pool, classes)
-    nn.init.normal_(
-        network.head.weight, std=1 / LENGTH, generator=torch.Generator().manual_seed(bench.config.seed)
-    )
+    generator = torch.Generator().manual_seed(bench.config.seed)
+    nn.init.normal_(network.head.weight, std=1 / LENGTH, generator=generator)
     train(bench.trainer(network, SCAN(neighbors), pool))
     opened = bench.network(Classifier, pool, classes)
     opened.head.load_state_dict(network.head.state_dict())
-    trainer = shorter.trainer(opened, SelfLabeling(), pool)
+    trainer = shorter.changed(learning_rate=bench.config.learning_rate / 100).trainer(
+        opened, SelfLabeling(), pool
+    )
     return Entrant(trainer, lambda photos: trainer.predict(photos).argmax(dim=1))
 
 # %% ../../nbs/experiments/rival_runs.ipynb #bdc6058c
@@ -220,18 +217,14 @@ RIVALS = {
     "supervised": _supervised("Supervised, on CCT-Net's backbone", None),
 }
 
-# %% ../../nbs/experiments/rival_runs.ipynb #7dccc05a
+# %% ../../nbs/experiments/rival_runs.ipynb #97a74894
 def make_bench(name: str, task: Task, scale: str) -> Bench:
     """For the named rival, with a new copy of its backbone."""
     if scale == "smoke":
         return Bench(task, load_backbone(random_weights("test_resnet"), 32), None, CONFIGS[scale])
     ours = SCALES[scale]
-    return Bench(
-        task,
-        load_backbone(find_weights(RIVALS[name].backbone or ours.backbone), ours.size),
-        ours.blocks,
-        CONFIGS[scale],
-    )
+    backbone = load_backbone(find_weights(RIVALS[name].backbone or ours.backbone), ours.size)
+    return Bench(task, backbone, ours.blocks, CONFIGS[scale])
 
 
 def measure_rival(
@@ -240,19 +233,13 @@ def measure_rival(
     """Train the named rival, and score it on its own task or, the Siamese network, on an `unseen` set."""
     rival, bench = RIVALS[name], make_bench(name, load_task(task, split, scale), scale)
     tested = load_task(f"{task}>{unseen}", split, scale) if unseen else bench.task
-    (trainer, guess), (photos, truth) = (
-        rival.enter(bench, tested) if unseen else rival.enter(bench),
-        bench.show(tested.test),
-    )
+    trainer, guess = rival.enter(bench, tested) if unseen else rival.enter(bench)
+    photos, truth = bench.show(tested.test)
     figures: Figures = {"parameters": sum(each.numel() for each in trainer.descent.averaged().parameters())}
     if curve:
         few = photos.take(range(min(CURVE_PICTURES, len(photos))))
-        train(
-            trainer,
-            points := Curve(
-                bench.config.steps, lambda: float((guess(few) == truth[: len(few)]).float().mean())
-            ),
-        )
+        points = Curve(bench.config.steps, lambda: float((guess(few) == truth[: len(few)]).float().mean()))
+        train(trainer, points)
         figures["curve"] = points.points
     else:
         train(trainer)
