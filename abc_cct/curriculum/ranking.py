@@ -20,15 +20,14 @@ from ..learners.learner import Learner
 from ..runtime.errors import InputError
 from ..runtime.progress import progress
 
-# %% ../../nbs/curriculum/ranking.ipynb #bb80ec97
+# %% ../../nbs/curriculum/ranking.ipynb #b4c80641
 def _usable(distance: Distance, catalog_size: int) -> tuple[Tensor, Tensor, Tensor]:
     """Indices of the defined catalog pictures, the defined pool pictures, and the undefined ones."""
     indices = torch.arange(len(distance.defined))
     in_catalog, defined = indices < catalog_size, distance.defined
     if not defined[in_catalog].any():
-        raise InputError(
-            "the distance is undefined for every catalog picture (no keypoints?): choose another"
-        )
+        message = "the distance is undefined for every catalog picture (no keypoints?): choose another"
+        raise InputError(message)
     return indices[in_catalog & defined], indices[~in_catalog & defined], indices[~in_catalog & ~defined]
 
 
@@ -46,7 +45,8 @@ def grow_bags(distance: Distance, labels: Tensor, set_distance: str = "mean") ->
     bags.add(seed_bags, seeds)
     candidates, barred = pool, np.zeros(len(pool), np.float32)  # Infinite for a candidate that was taken.
     for start in progress(range(0, len(pool), len(classes)), "Ranking"):
-        turns, picks = torch.arange(min(len(classes), len(pool) - start)), []  # The pool may run out.
+        turns = torch.arange(min(len(classes), len(pool) - start))  # The pool may run out.
+        picks = []
         for some in turns.split(256):
             for row in bags.distances(some).numpy():
                 row += barred
@@ -60,22 +60,21 @@ def grow_bags(distance: Distance, labels: Tensor, set_distance: str = "mean") ->
     takers = torch.cat([classes[torch.arange(len(pool)) % len(classes)], torch.full_like(undefined, -1)])
     return torch.cat([order, undefined]) - len(labels), takers
 
-# %% ../../nbs/curriculum/ranking.ipynb #69ce3f45
+# %% ../../nbs/curriculum/ranking.ipynb #bc0d51a6
 def sort_by_catalog(distance: Distance, catalog_size: int, set_distance: str = "mean") -> Tensor:
     """The pool in order of its distance to all the labeled pictures together."""
     seeds, pool, undefined = _usable(distance, catalog_size)
     bag = Bags(distance, 1, pool, set_distance)
     bag.add(torch.zeros_like(seeds), seeds)
-    return (
-        torch.cat([pool[bag.distances(torch.tensor([0]))[0].argsort(stable=True)], undefined]) - catalog_size
-    )
+    nearest_first = bag.distances(torch.tensor([0]))[0].argsort(stable=True)
+    return torch.cat([pool[nearest_first], undefined]) - catalog_size
 
 
 def random_order(pool_size: int, seed: int = 0) -> Tensor:
     """A seeded shuffle."""
     return torch.randperm(pool_size, generator=torch.Generator().manual_seed(seed))
 
-# %% ../../nbs/curriculum/ranking.ipynb #f8430ae5
+# %% ../../nbs/curriculum/ranking.ipynb #301c38c0
 class Ranker(Protocol):
     """Chooses which pool pictures are fed next."""
 
@@ -85,11 +84,12 @@ class Ranker(Protocol):
 
 @dataclass(frozen=True)
 class FixedOrder:
-    """The paper's W."""
+    """An order of the whole pool that was made beforehand: the paper's W."""
 
     order: Tensor
 
     def next(self, count: int, fed: Tensor, learner: Learner) -> Tensor:
+        """The `count` pictures that follow the fed ones in the order."""
         return self.order[len(fed) : len(fed) + count]
 
 
@@ -100,6 +100,7 @@ class RankOnce:
     rank: Callable[[], Tensor]
 
     def next(self, count: int, fed: Tensor, learner: Learner) -> Tensor:
+        """The whole order, whatever the `count`, so the loop never asks again."""
         return self.rank()
 
 
@@ -107,10 +108,12 @@ class ByBelief:
     """Each class's surest pictures first. Those that the learner has no belief about come last."""
 
     def next(self, count: int, fed: Tensor, learner: Learner) -> Tensor:
-        belief, guesses = (scores := learner.scores()).max(dim=1)
-        guesses[belief == 0] = scores.shape[1]
+        """The `count` unfed pictures with the earliest places, by the learner's present scores."""
+        scores = learner.scores()
+        belief, guesses = scores.max(dim=1)
+        guesses[belief == 0] = scores.shape[1]  # These form a class of their own.
         surest = belief.index_fill(0, fed, torch.inf).argsort(descending=True, stable=True)
         by_class, sizes = surest[guesses[surest].argsort(stable=True)], guesses.bincount()
-        ranks = by_class.argsort() - (sizes.cumsum(0) - sizes)[guesses]
+        ranks = by_class.argsort() - (sizes.cumsum(0) - sizes)[guesses]  # Within each class.
         places = (ranks + 0.5) / sizes[guesses] + (belief == 0)
         return places.index_fill(0, fed, torch.inf).argsort(stable=True)[:count]

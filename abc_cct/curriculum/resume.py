@@ -20,13 +20,15 @@ from ..runtime.checkpoints import Checkpoint
 from ..runtime.errors import warn
 from ..runtime.processes import is_first_process
 
-# %% ../../nbs/curriculum/resume.ipynb #fb0a9d16
+# %% ../../nbs/curriculum/resume.ipynb #edb11c59
 class Stateful(Protocol):
     """A part of a run that changes in training."""
 
-    def state_dict(self) -> dict[str, Any]: ...
+    def state_dict(self) -> dict[str, Any]:
+        """Everything that its next step depends on."""
 
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from a `state_dict`."""
 
 
 def joint_digest(pictures: Iterable[Picture]) -> str:
@@ -54,7 +56,7 @@ def resumed(
             error.args = (f"{error}, with --resume from the last good checkpoint, {checkpoint.path}",)
         raise
 
-# %% ../../nbs/curriculum/resume.ipynb #4de1c70b
+# %% ../../nbs/curriculum/resume.ipynb #ad5eab0c
 def _describe(trainer: Trainer[Encoder]) -> dict[str, Any]:
     pictures = {
         "catalog": joint_digest(trainer.catalog.pictures),
@@ -70,9 +72,8 @@ def train_resumably(
     curriculum: Curriculum, trainer: Trainer[Encoder], checkpoint: Checkpoint | None, job: Mapping[str, Any]
 ) -> None:
     """Take all of the trainer's steps. `job` names what else a resumed run must share."""
-    with resumed(
-        {"curriculum": curriculum, "trainer": trainer}, checkpoint, {**job, **_describe(trainer)}
-    ) as save:
+    parts: dict[str, Stateful] = {"curriculum": curriculum, "trainer": trainer}
+    with resumed(parts, checkpoint, {**job, **_describe(trainer)}) as save:
         curriculum.train(trainer, trainer.config.steps, save)
         trainer.check()
     if unfed := curriculum.pool_size - len(curriculum.fed):

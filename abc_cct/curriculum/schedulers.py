@@ -14,7 +14,7 @@ from typing import Protocol
 from ..learners.learner import Progress
 from ..runtime.errors import InputError
 
-# %% ../../nbs/curriculum/schedulers.ipynb #95788536
+# %% ../../nbs/curriculum/schedulers.ipynb #19bff8aa
 class Scheduler(Protocol):
     """A stopping rule for one stage."""
 
@@ -34,6 +34,7 @@ class FeedOnPlateau:
             raise InputError(f"width must be at least 0 and patience at least 1 in {self}")
 
     def is_due(self, stage: Sequence[Progress]) -> bool:
+        """Whether the share has stayed within the band for the last `patience` steps."""
         recent = stage[-self.patience :]
         shares = [record.pseudo_labeled for record in recent if record.pseudo_labeled is not None]
         if len(shares) < len(recent):
@@ -55,4 +56,5 @@ class EvenInterval:
         return cls(math.ceil(total_steps / stages))
 
     def is_due(self, stage: Sequence[Progress]) -> bool:
+        """Whether the stage has had its steps."""
         return len(stage) >= self.steps

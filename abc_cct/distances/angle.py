@@ -14,7 +14,7 @@ from torch import Tensor
 from ..data.images import Picture
 from ..runtime.errors import InputError
 
-# %% ../../nbs/distances/angle.ipynb #5611c072
+# %% ../../nbs/distances/angle.ipynb #aeb789e7
 class AngleDistance:
     """The paper's `d_angle`."""
 
@@ -25,5 +25,6 @@ class AngleDistance:
         self.defined = torch.ones(len(pictures), dtype=torch.bool)
 
     def __call__(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """`(len(rows), len(columns))`, in degrees, the shorter way around."""
         azimuth, elevation = (self._angles[rows, None] - self._angles[columns]).unbind(-1)
         return torch.hypot((azimuth + 180) % 360 - 180, elevation)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-# %% ../../nbs/distances/cosine.ipynb #718e4c5a
+# %% ../../nbs/distances/cosine.ipynb #a3a48213
 class CosineDistance:
     """The paper's `d_global`, over `(pictures, width)` features. A row of zeros has no direction."""
 
@@ -19,30 +19,30 @@ class CosineDistance:
         self.defined = features.any(dim=1).cpu()
 
     def __call__(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """`(len(rows), len(columns))`, from 0 for one direction to 2 for opposite ones."""
         return 1 - self.directions[rows] @ self.directions[columns].T
 
-# %% ../../nbs/distances/cosine.ipynb #931b3f32
+# %% ../../nbs/distances/cosine.ipynb #a6819902
 class CosineBags:
     """`Bags` for the mean cosine distance, on the device of the features."""
 
     def __init__(self, distance: CosineDistance, count: int, candidates: Tensor) -> None:
         self._directions, self._candidates = distance.directions, distance.directions[candidates]
-        self._sums, self._sizes = (
-            self._directions.new_zeros(count, self._directions.shape[1]),
-            torch.zeros(count, 1),
-        )
+        self._sums = self._directions.new_zeros(count, self._directions.shape[1])
+        self._sizes = torch.zeros(count, 1)
         self._table = self._directions.new_empty(0)
 
     def add(self, bags: Tensor, pictures: Tensor) -> None:
+        """Put `pictures[i]` into `bags[i]`."""
         self._sums.index_add_(0, bags.to(self._sums.device), self._directions[pictures])
         self._sizes[:, 0] += bags.bincount(minlength=len(self._sizes))
 
     def keep(self, wanted: Tensor) -> None:
+        """Drop the candidates outside this mask."""
         self._candidates = self._candidates[wanted]
 
     def distances(self, bags: Tensor) -> Tensor:
-        """Less 1, which changes no order. The next call overwrites them, since new memory is slow."""
+        """The mean distances minus 1, which changes no order. The next call reuses their memory."""
         means = self._sums[bags] / -self._sizes[bags].to(self._sums.device)
-        return torch.mm(
-            means, self._candidates.T, out=self._table.resize_(len(bags), len(self._candidates))
-        ).cpu()
+        self._table.resize_(len(bags), len(self._candidates))
+        return torch.mm(means, self._candidates.T, out=self._table).cpu()

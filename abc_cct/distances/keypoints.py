@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['count_keypoints', 'KeypointDistance']
 
-# %% ../../nbs/distances/keypoints.ipynb #7ec64195
+# %% ../../nbs/distances/keypoints.ipynb #a6aaafd7
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +27,7 @@ from ..runtime.progress import progress
 
 _DETECTORS: dict[str, Any] = {"akaze": cv2.AKAZE, "sift": cv2.SIFT, "kaze": cv2.KAZE, "orb": cv2.ORB}
 _LARGEST_SIDE = 512
-_MOST_KEYPOINTS = 128
+_MOST_KEYPOINTS = 128  # `_as_factors` numbers them in a signed byte, so it cannot be more.
 
 # %% ../../nbs/distances/keypoints.ipynb #b06b20aa
 def _detect(picture: Picture, descriptor: str) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -65,11 +65,10 @@ def count_keypoints(pictures: Sequence[Picture], descriptor: str = "akaze") -> l
     """How many keypoints each picture has, for the histogram of the paper's Figure 6."""
     return [count for _, count in _describe(pictures, descriptor)]
 
-# %% ../../nbs/distances/keypoints.ipynb #dd308533
+# %% ../../nbs/distances/keypoints.ipynb #9c8a5fa7
 def _as_vectors(descriptors: NDArray[Any]) -> Tensor:
-    return torch.from_numpy(
-        np.unpackbits(descriptors, axis=1) if descriptors.dtype == np.uint8 else descriptors
-    )
+    is_binary = descriptors.dtype == np.uint8
+    return torch.from_numpy(np.unpackbits(descriptors, axis=1) if is_binary else descriptors)
 
 
 def _mutual_matches(query: Tensor, block: Tensor, block_norms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -82,7 +81,7 @@ def _mutual_matches(query: Tensor, block: Tensor, block_norms: Tensor) -> tuple[
     mutual = squared.argmin(dim=2).gather(1, partner) == torch.arange(len(query))
     return partner, nearest.clamp(min=0), mutual
 
-# %% ../../nbs/distances/keypoints.ipynb #4fc014e1
+# %% ../../nbs/distances/keypoints.ipynb #c97369ca
 def _match_plainly(queries: Sequence[NDArray[Any]], others: Sequence[NDArray[Any]]) -> Tensor:
     """`(queries, others)`: the mean distance of the mutual matches."""
     block = pad_sequence([_as_vectors(each) for each in others], batch_first=True).float()
@@ -90,21 +89,18 @@ def _match_plainly(queries: Sequence[NDArray[Any]], others: Sequence[NDArray[Any
     norms, rows = block.square().sum(2).masked_fill(padding, torch.inf), []
     for query in queries:
         _, squared, mutual = _mutual_matches(_as_vectors(query).float(), block, norms)
-        rows.append(
-            ((squared if query.dtype == np.uint8 else squared.sqrt()) * mutual).sum(1) / mutual.sum(1)
-        )
+        distances = squared if query.dtype == np.uint8 else squared.sqrt()
+        rows.append((distances * mutual).sum(1) / mutual.sum(1))
     return torch.stack(rows)
 
-# %% ../../nbs/distances/keypoints.ipynb #3b43d425
+# %% ../../nbs/distances/keypoints.ipynb #24eaaadc
 def _as_factors(pictures: Sequence[NDArray[np.uint8]], is_query: bool) -> Tensor:
-    """`(pictures, keypoints, bits + 2)`."""
+    """`(pictures, keypoints, bits + 2)`, such that a query's row times another's is their key."""
     numbers = np.arange(max(map(len, pictures)))
-    bits = torch.from_numpy(
-        np.unpackbits(np.stack([each[numbers % len(each)] for each in pictures]), axis=2).view(np.int8)
-    )
-    tags = torch.tensor(
-        [(number, -1) if is_query else (-128, number) for number in numbers.tolist()], dtype=torch.int8
-    )
+    padded = np.stack([each[numbers % len(each)] for each in pictures])
+    bits = torch.from_numpy(np.unpackbits(padded, axis=2).view(np.int8))
+    pairs = [(number, -1) if is_query else (-128, number) for number in numbers.tolist()]
+    tags = torch.tensor(pairs, dtype=torch.int8)
     factors = torch.cat([(2 * bits - 1) * 127, tags.expand(len(pictures), -1, -1)], dim=2)
     return factors if torch.cpu._is_vnni_supported() else factors.float()
 
@@ -114,12 +110,13 @@ def _match_bits(queries: Tensor, others: Tensor) -> Tensor:
     product = torch._int_mm if queries.dtype == torch.int8 else torch.mm
     keys = product(queries.flatten(0, 1), others.flatten(0, 1).T).view(*queries.shape[:2], *others.shape[:2])
     of_query, of_other = keys.amax(dim=3).int().mT, keys.amax(dim=1).int()  # (queries, others, keypoints)
-    shortfall = 127**2 * (queries.shape[2] - 2) - of_query
-    hamming = (shortfall / (2 * 127**2)).add_(0.1).floor_()
-    mutual = of_other.gather(2, (shortfall - hamming.int() * 2 * 127**2).bitwise_and_(127).long()) == of_query
+    shortfall = 127**2 * (queries.shape[2] - 2) - of_query  # 2 * 127**2 * d + 128 * i + j
+    hamming = (shortfall / (2 * 127**2)).add_(0.1).floor_()  # The tenth guards against rounding down.
+    partner = (shortfall - hamming.int() * 2 * 127**2).bitwise_and_(127).long()
+    mutual = of_other.gather(2, partner) == of_query
     return (hamming * mutual).sum(dim=2) / mutual.sum(dim=2)
 
-# %% ../../nbs/distances/keypoints.ipynb #fecb281a
+# %% ../../nbs/distances/keypoints.ipynb #77bfafde
 class KeypointDistance:
     """The paper's `d_local`. It is undefined for a picture without keypoints."""
 
@@ -135,6 +132,7 @@ class KeypointDistance:
             yield places, _as_factors(found, is_query) if self._is_binary else found
 
     def __call__(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """`(len(rows), len(columns))`: the mean distance between mutually matched descriptors."""
         match: Callable[[Any, Any], Tensor] = _match_bits if self._is_binary else _match_plainly
         distances, queries = torch.empty(len(rows), len(columns)), list(self._blocks(rows, 12, is_query=True))
         for across, others in self._blocks(columns, 16, is_query=False):

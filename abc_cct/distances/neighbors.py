@@ -17,33 +17,39 @@ from ..runtime.progress import progress
 
 _MOST_FOR_EXACT, _PROBES = 20_000, 8
 
-# %% ../../nbs/distances/neighbors.ipynb #cdb0c3fe
+# %% ../../nbs/distances/neighbors.ipynb #71c764bd
 def _exact(directions: Tensor, count: int, wanted: Tensor) -> Tensor:
+    """The `count` nearest other rows for each of the `wanted` rows."""
+
     def search(rows: Tensor) -> Tensor:
         return (directions[rows] @ directions.T).scatter_(1, rows[:, None], -torch.inf).topk(count).indices
 
     return in_blocks(search, wanted)
 
-# %% ../../nbs/distances/neighbors.ipynb #3c71ed2c
+# %% ../../nbs/distances/neighbors.ipynb #13f9dffa
 def _nearest_cells(directions: Tensor, centers: Tensor, count: int) -> Tensor:
     return in_blocks(lambda block: (block @ centers.T).topk(count).indices, directions, rows=2048)
 
 
-def _by_cells(directions: Tensor, count: int) -> Tensor:
-    size = len(directions)
-    centers = directions[torch.randperm(size, generator=torch.Generator().manual_seed(0))[: math.isqrt(size)]]
+def _centers(directions: Tensor) -> Tensor:
+    shuffled = torch.randperm(len(directions), generator=torch.Generator().manual_seed(0))
+    centers = directions[shuffled[: math.isqrt(len(directions))]]
     for _ in range(3):
-        centers = normalize(
-            torch.zeros_like(centers).index_add_(0, _nearest_cells(directions, centers, 1)[:, 0], directions)
-        )
-    cells = _nearest_cells(directions, centers, min(_PROBES, len(centers)))
+        homes = _nearest_cells(directions, centers, 1)[:, 0]
+        centers = normalize(torch.zeros_like(centers).index_add_(0, homes, directions))
+    return centers
+
+
+def _by_cells(directions: Tensor, count: int) -> Tensor:
+    """Each cell offers its members to the rows that probe it, and each row keeps its best so far."""
+    size, centers = len(directions), _centers(directions)
+    cells = _nearest_cells(directions, centers, min(_PROBES, len(centers)))  # The first is a row's own.
     best, found = torch.full((size, count), -torch.inf), torch.zeros(size, count, dtype=torch.long)
     for cell in progress(range(len(centers)), "Finding neighbors"):
         members = (cells[:, 0] == cell).nonzero()[:, 0]
         for rows in (cells == cell).nonzero()[:, 0].split(1024):
-            cosines = (directions[rows] @ directions[members].T).masked_fill_(
-                rows[:, None] == members, -torch.inf
-            )
+            cosines = directions[rows] @ directions[members].T
+            cosines.masked_fill_(rows[:, None] == members, -torch.inf)
             best[rows], places = torch.cat([best[rows], cosines], dim=1).topk(count)
             found[rows] = torch.cat([found[rows], members.expand_as(cosines)], dim=1).gather(1, places)
     lonely = best[:, -1].isinf().nonzero()[:, 0]  # Their cells held too few.

@@ -42,7 +42,7 @@ def choose_parts(catalog: Tensor, others: Tensor | None = None) -> Tensor:
     commonness = torch.cat([best_matches(others, chunk).mean(dim=0) for chunk in catalog.split(16)])
     return _top_tokens(catalog, -commonness)
 
-# %% ../../nbs/distances/patches.ipynb #1ac9aa2f
+# %% ../../nbs/distances/patches.ipynb #bde31062
 class PatchDistance:
     """`d_patch` over `(pictures, tokens, dims)`, of which the first `catalog_size` are the catalog.
 
@@ -61,6 +61,7 @@ class PatchDistance:
         return _top_tokens(photo, best_matches(self._catalog_parts, photo).amax(dim=0))[0]
 
     def __call__(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """`(len(rows), len(columns))`: 1 minus the mean match of each row's parts in each column."""
         parts = torch.stack([self._parts(row) for row in rows.tolist()])
         matches = [best_matches(self._tokens[chunk], parts).mean(dim=2) for chunk in columns.split(64)]
         return 1 - torch.cat(matches).T

@@ -22,7 +22,7 @@ class Distance(Protocol):
     def __call__(self, rows: Tensor, columns: Tensor) -> Tensor:
         """The distances between defined pictures, given by index: `(len(rows), len(columns))`."""
 
-# %% ../../nbs/distances/sets.ipynb #db7bcfc1
+# %% ../../nbs/distances/sets.ipynb #7fb2d1b0
 class Bags:
     """Growing sets of pictures, and the distance from each to every one of the `candidates`."""
 
@@ -50,5 +50,5 @@ class Bags:
         self._candidates, self._running = self._candidates[wanted], self._running[:, wanted]
 
     def distances(self, bags: Tensor) -> Tensor:
-        """`(len(bags), candidates)`."""
+        """From each of these bags to each remaining candidate: `(len(bags), candidates)`."""
         return self._running[bags] / self._sizes[bags] if self._mean else self._running[bags]

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['DescentConfig', 'AdamConfig', 'Descent']
 
-# %% ../../nbs/learners/descent.ipynb #363c2d4d
+# %% ../../nbs/learners/descent.ipynb #190e0f35
 import copy
 import math
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -17,12 +17,12 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ..runtime.devices import Compute
-from ..runtime.errors import InputError
+from ..runtime.errors import InputError, check_whole
 from ..runtime.processes import Processes
 
 _Network = TypeVar("_Network", bound=nn.Module)
 
-# %% ../../nbs/learners/descent.ipynb #050fd504
+# %% ../../nbs/learners/descent.ipynb #a069a1dd
 @dataclass(frozen=True)
 class DescentConfig:
     """A run's length, and the optimizer's settings. A gradient longer than `max_norm` is cut to it."""
@@ -35,8 +35,7 @@ class DescentConfig:
     max_norm: float | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.steps, Integral) or self.steps < 1:
-            raise InputError(f"steps must be a whole number above 0, not {self.steps!r}")
+        check_whole("steps", self.steps, 1)
         if not isinstance(self.learning_rate, Real) or not 0 < self.learning_rate < math.inf:
             raise InputError(f"the learning rate must be a number above 0, not {self.learning_rate!r}")
 
@@ -45,7 +44,7 @@ class DescentConfig:
         return self.learning_rate * math.cos(7 / 16 * math.pi * min(step / self.steps, 1))
 
     def optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        """With its state in place, which would stay unset if float16 skipped its first step."""
+        """SGD with its state already in place, which would stay unset if float16 skipped its first step."""
         groups: list[dict[str, Any]] = [
             {"params": [each for each in parameters if each.ndim > 1], "weight_decay": self.weight_decay},
             {"params": [each for each in parameters if each.ndim <= 1]},
@@ -55,7 +54,7 @@ class DescentConfig:
             optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return optimizer
 
-# %% ../../nbs/learners/descent.ipynb #ae0c7506
+# %% ../../nbs/learners/descent.ipynb #20621e40
 @dataclass(frozen=True)
 class AdamConfig(DescentConfig):
     """`momentum` is Adam's first beta."""
@@ -64,9 +63,11 @@ class AdamConfig(DescentConfig):
     average_decay: float = 0
 
     def rate_at(self, step: int) -> float:
+        """Half a cosine, from the first rate to zero."""
         return self.learning_rate * (1 + math.cos(math.pi * min(step / self.steps, 1))) / 2
 
     def optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
+        """Adam with its state already in place. Weight decay applies to every parameter."""
         betas = self.momentum, 0.999
         optimizer = torch.optim.Adam(
             parameters, self.learning_rate, betas, weight_decay=self.weight_decay, fused=True
@@ -76,7 +77,7 @@ class AdamConfig(DescentConfig):
             optimizer.state[parameter] = {"step": parameter.new_zeros(()), **moments}
         return optimizer
 
-# %% ../../nbs/learners/descent.ipynb #948855fb
+# %% ../../nbs/learners/descent.ipynb #c27cd82e
 def _trained(network: nn.Module) -> list[Tensor]:
     return [parameter for parameter in network.parameters() if parameter.requires_grad]
 
@@ -91,10 +92,8 @@ class Descent(Generic[_Network]):
         network.to(compute.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.live = processes.replicate(network)
         self._average = copy.deepcopy(network).eval() if config.average_decay else network
-        self._weights, self._averages = (
-            _trained(network),
-            _trained(self._average) if config.average_decay else [],
-        )
+        self._weights = _trained(network)
+        self._averages = _trained(self._average) if config.average_decay else []
         self._optimizer = config.optimizer(self._weights)
         self._scaler = torch.GradScaler(compute.device.type, enabled=compute.precision == "float16")
 
@@ -114,7 +113,7 @@ class Descent(Generic[_Network]):
         self.steps_taken += 1
 
     def averaged(self) -> _Network:
-        """The network with the averaged weights, in evaluation mode, or without an average itself."""
+        """The averaged network, in evaluation mode. If no average is kept, the trained network itself."""
         for average, live in zip(self._average.buffers(), self._network.buffers(), strict=True):
             average.copy_(live)
         return self._average

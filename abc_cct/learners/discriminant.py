@@ -17,7 +17,7 @@ from torch.nn.functional import normalize
 from ..runtime.blocks import in_blocks
 from ..scoring.gallery import match_gallery
 
-# %% ../../nbs/learners/discriminant.ipynb #66b25dcd
+# %% ../../nbs/learners/discriminant.ipynb #710c2a0d
 def _unit(tokens: Tensor, metric: Tensor) -> Tensor:
     return normalize(tokens.float() @ metric, dim=-1)
 
@@ -47,29 +47,25 @@ class Discriminant:
 
     def template_scores(self, tokens: Tensor) -> Tensor:
         """`(photos, tokens, dims)` to `(photos, templates)`."""
-        return in_blocks(
-            lambda block: match_gallery(self.transform(block), self.means) / self._mean_length, tokens
-        )
+        scores = in_blocks(lambda block: match_gallery(self.transform(block), self.means), tokens)
+        return scores.div_(self._mean_length)
 
     def class_scores(self, template_scores: Tensor) -> Tensor:
         """The best of each class's templates, less its baseline: `(photos, classes)`."""
+        excess = template_scores - self.baseline
         if self.owners.equal(torch.arange(len(self.owners))):
-            return template_scores - self.baseline
-        scores = torch.full((len(template_scores), int(self.owners.max()) + 1), -torch.inf)
-        return scores.scatter_reduce_(
-            1, self.owners.expand_as(template_scores), template_scores - self.baseline, "amax"
-        )
+            return excess
+        scores = torch.full((len(excess), int(self.owners.max()) + 1), -torch.inf)
+        return scores.scatter_reduce_(1, self.owners.expand_as(excess), excess, "amax")
 
     def with_baseline(self, template_scores: Tensor) -> "Discriminant":
         """Note how far each template scores above average on the photos that match another class best."""
-        by_winner, wins = (
-            torch.zeros(int(self.owners.max()) + 1, len(self.owners)),
-            torch.zeros(int(self.owners.max()) + 1),
-        )
+        classes = int(self.owners.max()) + 1
+        by_winner, wins = torch.zeros(classes, len(self.owners)), torch.zeros(classes)
         for block in template_scores.split(1024):
             winners = self.owners[block.argmax(dim=1)]
             by_winner.index_add_(0, winners, block - block.mean(dim=1, keepdim=True))
-            wins += winners.bincount(minlength=len(wins))
+            wins += winners.bincount(minlength=classes)
         excess = by_winner.sum(dim=0) - by_winner[self.owners, torch.arange(len(self.owners))]
         return replace(self, baseline=excess / (len(template_scores) - wins[self.owners] + 10))
 
@@ -90,7 +86,7 @@ class Discriminant:
             found.append(photos.take_along_dim(best[:, :, None], dim=1))
         return torch.cat(found)
 
-# %% ../../nbs/learners/discriminant.ipynb #0919e22e
+# %% ../../nbs/learners/discriminant.ipynb #50bb0fd4
 def whitening(covariance: Tensor) -> Tensor:
     """A matrix W for which `W @ W.T` is the inverse of the `covariance`."""
     inverse: Tensor = torch.linalg.solve_triangular(
@@ -105,7 +101,6 @@ def solve(
     """Fit to `(count, parts, dims)` samples, each with the index of its template and a weight."""
     support, dims = torch.zeros(len(owners)).index_add_(0, templates, weights), samples.shape[2]
     shares = (weights / support[templates])[:, None, None]
-
     blocks = torch.arange(len(samples)).split(max(1, 2048 // samples.shape[1]))
 
     def means(of: Callable[[Tensor], Tensor]) -> Tensor:
@@ -116,12 +111,10 @@ def solve(
 
     centers, scatter, metric = means(Tensor.float), torch.zeros(dims, dims), torch.eye(dims)
     for rows in blocks:
-        residuals = ((samples[rows] - centers[templates[rows]]) * weights[rows, None, None].sqrt()).flatten(
-            0, 1
-        )
+        residuals = (samples[rows] - centers[templates[rows]]) * weights[rows, None, None].sqrt()
+        residuals = residuals.flatten(0, 1)
         scatter.addmm_(residuals.T, residuals)
     if scatter.trace() > 1e-8:  # With one sample a template, nothing is known about variation.
         metric = whitening((scatter * dims / scatter.trace()).lerp(torch.eye(dims), shrinkage))
-    return Discriminant(
-        metric, means(lambda block: _unit(block, metric)), owners, support, torch.zeros(len(owners))
-    )
+    learned = means(lambda block: _unit(block, metric))
+    return Discriminant(metric, learned, owners, support, baseline=torch.zeros(len(owners)))

@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy
 from .batches import Batch, Outcome, Sample, together
 from ..nets.classifier import mixes_pictures
 
-# %% ../../nbs/learners/fixmatch.ipynb #ca6f2365
+# %% ../../nbs/learners/fixmatch.ipynb #3c5c2096
 def pseudo_label_loss(
     network: nn.Module, labeled: Sample, view: Tensor, targets: Tensor, weight: float
 ) -> Tensor:
@@ -37,10 +37,9 @@ class FixMatch:
     recolor: bool = True
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        """Guess on weak views, and train strong views toward the guesses that pass the threshold."""
         with torch.no_grad():
             confidence, guesses = network(batch.unlabeled.weak()).softmax(dim=1).max(dim=1)
         targets = guesses.masked_fill(~(confidence >= self.threshold), -1)
-        loss = pseudo_label_loss(
-            network, batch.labeled, batch.unlabeled.strong(self.recolor), targets, self.weight
-        )
-        return Outcome(loss, targets)
+        strong = batch.unlabeled.strong(self.recolor)
+        return Outcome(pseudo_label_loss(network, batch.labeled, strong, targets, self.weight), targets)

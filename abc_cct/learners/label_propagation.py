@@ -24,7 +24,7 @@ from .trainer import Trainer
 from ..nets.classifier import Encoder
 from ..runtime.progress import progress
 
-# %% ../../nbs/learners/label_propagation.ipynb #f186c8f2
+# %% ../../nbs/learners/label_propagation.ipynb #ec6ed384
 def _graph(distance: Distance, nodes: Tensor, neighbors: int) -> sparse.csr_array:
     found = []
     for start in progress(range(0, len(nodes), 256), "Finding neighbors"):
@@ -39,7 +39,7 @@ def _graph(distance: Distance, nodes: Tensor, neighbors: int) -> sparse.csr_arra
     return directed.maximum(directed.T)
 
 
-def _propagate(distance: Distance, labels: Tensor, among: Tensor, neighbors: int = 5) -> Tensor:
+def _propagate(distance: Distance, labels: Tensor, among: Tensor, neighbors: int) -> Tensor:
     """The label vectors of the pool pictures at `among`, `(len(among), classes)`; zeros if out of reach."""
     nodes = torch.cat([torch.arange(len(labels)), len(labels) + among])
     defined = distance.defined[nodes].numpy()
@@ -53,12 +53,13 @@ def _propagate(distance: Distance, labels: Tensor, among: Tensor, neighbors: int
             vectors[rows[free]] = system.solve(graph[free][:, clamped] @ vectors[rows[clamped]])
     return torch.from_numpy(vectors[len(labels) :]).float()
 
-# %% ../../nbs/learners/label_propagation.ipynb #283c1e1a
+# %% ../../nbs/learners/label_propagation.ipynb #196f6698
 @dataclass(frozen=True)
 class GivenLabels:
     """A `Method` that trains on the pseudo-labels which the trainer already holds."""
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        """The supervised loss, plus that of weak views on their given labels."""
         targets = batch.unlabeled.labels
         return Outcome(pseudo_label_loss(network, batch.labeled, batch.unlabeled.weak(), targets, 1), targets)
 
@@ -73,6 +74,7 @@ class Propagating:
         self.scores, self.features = trainer.scores, trainer.features
 
     def step(self, fed: Tensor) -> float | None:
+        """Propagate if more has been fed, then take the trainer's step."""
         trainer, device = self._trainer, self._trainer.compute.device
         if len(fed) != self._fed:
             most, labels = _propagate(self._distance(), trainer.labels.cpu(), fed, self._neighbors).max(dim=1)
@@ -81,8 +83,10 @@ class Propagating:
         return trainer.step(fed)
 
     def state_dict(self) -> dict[str, Any]:
+        """The trainer's state, and how many pictures the last propagation covered."""
         return self._trainer.state_dict() | {"propagated": self._fed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from a `state_dict`, without propagating again."""
         self._trainer.load_state_dict(state)
         self._fed = state["propagated"]

@@ -16,7 +16,7 @@ from .batches import Batch, Outcome, ramp
 from ..nets.classifier import statistics_kept
 from ..runtime.devices import send
 
-# %% ../../nbs/learners/mixmatch.ipynb #99fd58ee
+# %% ../../nbs/learners/mixmatch.ipynb #6ffa16d7
 def _blend(values: Tensor, partners: Tensor, own_share: Tensor) -> Tensor:
     return values[partners].lerp(values, own_share.view(-1, *[1] * (values.ndim - 1)))
 
@@ -31,6 +31,7 @@ class MixMatch:
     ramp_up: float = 1.0
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        """Guess, blend and score, as in the three steps of the method. Soft guesses are not pseudo-labels."""
         labels, dice = batch.labeled.labels, batch.unlabeled.dice
         views = torch.cat([batch.unlabeled.weak(), batch.unlabeled.weak()])
         with torch.no_grad(), statistics_kept(network):

@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy, mse_loss
 from .batches import Batch, Outcome, ramp, together
 from ..nets.classifier import statistics_kept
 
-# %% ../../nbs/learners/pi_model.ipynb #bef3cb15
+# %% ../../nbs/learners/pi_model.ipynb #08df56a1
 @dataclass(frozen=True)
 class PiModel:
     """A `Method`. It gives no pseudo-labels, so a curriculum feeds it at even intervals."""
@@ -24,10 +24,10 @@ class PiModel:
     ramp_up: float = 0.4
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        """The supervised loss, plus the squared difference between two weak views of each picture."""
         with torch.no_grad(), statistics_kept(network):
             first = network(batch.unlabeled.weak()).softmax(dim=1)
         logits, second = together(network, batch.labeled.weak(), batch.unlabeled.weak())
         weight = self.weight * ramp(batch.progress, self.ramp_up)
-        return Outcome(
-            cross_entropy(logits, batch.labeled.labels) + weight * mse_loss(second.softmax(dim=1), first)
-        )
+        unsupervised = mse_loss(second.softmax(dim=1), first)
+        return Outcome(cross_entropy(logits, batch.labeled.labels) + weight * unsupervised)

@@ -96,7 +96,7 @@ class _ViewModel:
         weights = torch.cat([self._anchor_weights, pool_weights[view.rows][used]])
         self.use(self._solve(samples, torch.cat([view.templates, templates]), weights))
 
-# %% ../../nbs/learners/self_training.ipynb #b92b4b4a
+# %% ../../nbs/learners/self_training.ipynb #f81e31f1
 class SelfTrainer:
     """A `Learner` over frozen features. `labels` has each pool picture's pseudo-label, or -1.
 
@@ -138,6 +138,7 @@ class SelfTrainer:
             self._beliefs *= vouched(evidence, guesses, self.threshold, neighbor_labels)[:, None]
 
     def step(self, fed: Tensor) -> float:
+        """Label the `fed` photos, solve again and update the beliefs. Return the share that got a label."""
         belief, guesses = self._beliefs.max(dim=1)
         trusted = fed[belief[fed] > 0]
         self.labels = torch.full_like(guesses, -1).index_copy(0, trusted, guesses[trusted])
@@ -147,16 +148,19 @@ class SelfTrainer:
         return len(trusted) / max(1, len(fed))
 
     def scores(self) -> Tensor:
-        """A stranger's row is all zeros."""
+        """The beliefs, `(pool, classes)`. A stranger's row is all zeros."""
         return self._beliefs
 
     def features(self) -> Tensor:
+        """The pool's whole-picture features in the learned metric, `(pool, dims)`."""
         return self.discriminants[0].transform(self._models[0].view.tokens)[:, 0]
 
     def state_dict(self) -> dict[str, Any]:
+        """The pseudo-labels and the discriminants, from which the beliefs follow."""
         return {"labels": self.labels, "discriminants": [asdict(each) for each in self.discriminants]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take up a `state_dict`, and score the pool again."""
         self.labels = state["labels"]
         for model, tensors in zip(self._models, state["discriminants"], strict=True):
             model.use(Discriminant(**tensors))

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 
 from .batches import Batch, Outcome, Sample
 
-# %% ../../nbs/learners/supervised.ipynb #36d3fb37
+# %% ../../nbs/learners/supervised.ipynb #81c68a66
 def supervised_loss(network: nn.Module, labeled: Sample) -> Tensor:
     """The cross-entropy on a weak view."""
     return cross_entropy(network(labeled.weak()), labeled.labels)
@@ -24,4 +24,5 @@ class Supervised:
     """A `Method` that ignores the unlabeled pictures."""
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        """The loss on the labeled sample alone, and no pseudo-labels."""
         return Outcome(supervised_loss(network, batch.labeled))

@@ -62,7 +62,7 @@ def scripted(
     ]
     return _Logarithm(), Batch(samples[0], samples[1], progress)
 
-# %% ../../nbs/learners/toy.ipynb #37178c6b
+# %% ../../nbs/learners/toy.ipynb #86090279
 class _TinyBackbone:
     size = 24
     mean: Sequence[float] = (0.5,) * 3
@@ -95,9 +95,8 @@ def pattern_job() -> Job:
     rng, (rows, columns) = np.random.default_rng(0), np.indices((24, 24)) // 4
     labels: list[Any] = toy_labels().tolist()
     masks = [rows % 2, columns % 2, (rows + columns) % 2]
-    drawn = Labeled(
-        [Picture.of(rng.integers(0, 170, 3) + 70 * masks[each][..., None]) for each in labels], labels
-    )
+    pictures = [Picture.of(rng.integers(0, 170, 3) + 70 * masks[each][..., None]) for each in labels]
+    drawn = Labeled(pictures, labels)
     return Job(drawn.take(range(3)), drawn.take(range(3, 72)), drawn.take([]))
 
 
@@ -105,7 +104,7 @@ def toy_labels(oracle: bool = True) -> Tensor:
     """The classes of the catalog, and for an `oracle` then of the pool."""
     return torch.cat([torch.arange(3), torch.arange(3).repeat_interleave(23 * oracle)])
 
-
+# %% ../../nbs/learners/toy.ipynb #1fc238ec
 def toy_trainer(
     method: Method,
     steps: int,
@@ -123,9 +122,8 @@ def toy_trainer(
     labeled = job.catalog.pictures + job.pool.pictures * oracle
     catalog, pool = (decode_pixels(pictures, 24)[0] for pictures in (labeled, job.pool.pictures))
     config = replace(TrainerConfig(steps, 0.03, labeled_batch=12, unlabeled_batch=16), **settings)
-    return Trainer(
-        network, method, catalog, toy_labels(oracle), pool, config, choose_compute(device, precision)
-    )
+    compute = choose_compute(device, precision)
+    return Trainer(network, method, catalog, toy_labels(oracle), pool, config, compute)
 
 
 def train(trainer: Trainer[Encoder], warmup: int = 0) -> Trainer[Encoder]:

@@ -49,7 +49,7 @@ class DivergedError(InputError):
     def __init__(self, step: int) -> None:
         super().__init__(f"the loss or the weights are not finite at step {step}: try a lower learning rate")
 
-# %% ../../nbs/learners/trainer.ipynb #53f538ae
+# %% ../../nbs/learners/trainer.ipynb #4fb1ccd2
 class Trainer(Generic[_Network]):
     """A `Learner` that trains a network by a `Method`. `labels` are the catalog's class indices."""
 
@@ -83,9 +83,8 @@ class Trainer(Generic[_Network]):
 
     def _outcome(self, fed: Tensor) -> Outcome:
         config, network = self.config, self.descent.live
-        labeled, _ = self._sample(
-            self.catalog, self.labels, torch.arange(len(self.catalog)), config.labeled_batch
-        )
+        everything = torch.arange(len(self.catalog))
+        labeled, _ = self._sample(self.catalog, self.labels, everything, config.labeled_batch)
         if len(fed) == 0:
             self._labeled_steps += 1
             return Outcome(supervised_loss(network, labeled))
@@ -98,6 +97,7 @@ class Trainer(Generic[_Network]):
         return outcome
 
     def step(self, fed: Tensor) -> float | None:
+        """Descend on one batch. Return the last step's pseudo-labeled share, if the method gives one."""
         with torch.random.fork_rng(devices=[]), self.compute.autocast():  # Dropout follows the step too.
             key = [self.config.seed, self.descent.steps_taken, 2 + self.processes.rank]
             torch.default_generator.manual_seed(Dice(key).seed())
@@ -129,10 +129,11 @@ class Trainer(Generic[_Network]):
         return self.evaluate(self.descent.averaged(), pixels).softmax(dim=1)
 
     def scores(self) -> Tensor:
+        """The averaged network's probabilities for the pool."""
         return self.predict(self.pool)
 
     def features(self, pixels: Pixels | None = None) -> Tensor:
-        """Of the pool, or of other `pixels`."""
+        """The averaged network's features of the pool, or of other `pixels`."""
         return self.evaluate(self.descent.averaged().features, self.pool if pixels is None else pixels)
 
     def global_distance(self) -> CosineDistance:
@@ -150,6 +151,7 @@ class Trainer(Generic[_Network]):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from a `state_dict`, including the reading that was still a step behind."""
         self.descent.load_state_dict(state["descent"])
         self.pseudo_labels.copy_(state["pseudo_labels"])
         self._labeled_steps, self._last = state["labeled_steps"], Readout(torch.tensor(state["last"]))

@@ -15,11 +15,10 @@ from torch.nn.functional import cross_entropy, kl_div, normalize
 from .batches import Batch, Outcome, ramp, together
 from ..nets.classifier import statistics_kept
 
-# %% ../../nbs/learners/vat.ipynb #71bbc295
+# %% ../../nbs/learners/vat.ipynb #5dfc1783
 def _divergence(target: Tensor, logits: Tensor) -> Tensor:
-    return kl_div(
-        logits.log_softmax(dim=1), target.log_softmax(dim=1), reduction="batchmean", log_target=True
-    )
+    ours, theirs = logits.log_softmax(dim=1), target.log_softmax(dim=1)
+    return kl_div(ours, theirs, reduction="batchmean", log_target=True)
 
 
 def _scaled(directions: Tensor, root_mean_square: float) -> Tensor:
@@ -45,6 +44,7 @@ class VAT:
         return target, _scaled(gradient, self.epsilon)
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        """The supervised loss, plus the divergence that the worst perturbation causes."""
         pixels = batch.unlabeled.weak()
         target, change = self.perturbation(network, pixels, batch.unlabeled.dice.normal(pixels))
         logits, changed = together(network, batch.labeled.weak(), pixels + change)

@@ -60,22 +60,19 @@ class _ViTBackbone:
             side = math.isqrt(tokens.shape[1] - 1)
             yield Stage(tokens[:, 0], tokens[:, 1:].mT.unflatten(2, (side, side)))
 
-# %% ../../nbs/nets/backbones.ipynb #bb4ae42c
+# %% ../../nbs/nets/backbones.ipynb #5bb316bd
 class _TimmBackbone:
     def __init__(self, weights: Weights | OwnWeights, size: int | None) -> None:
         import timm
 
         settings = weights.settings()
         shape = {key: settings[key] for key in ("num_classes", "global_pool") if key in settings}
-        if not timm.is_model(settings["architecture"]) or ":" in settings["architecture"]:
-            raise InputError(
-                f"timm has no architecture {settings['architecture']!r}, which {weights.name} needs"
-            )
+        architecture = settings["architecture"]
+        if not timm.is_model(architecture) or ":" in architecture:
+            raise InputError(f"timm has no architecture {architecture!r}, which {weights.name} needs")
         try:
             with torch.random.fork_rng(devices=[]):
-                self._model: Any = timm.create_model(
-                    settings["architecture"], **shape | settings.get("model_args", {})
-                )
+                self._model: Any = timm.create_model(architecture, **shape | settings.get("model_args", {}))
             self._model.eval()
             self._model.load_state_dict(weights.tensors())
         except (RuntimeError, KeyError, TypeError) as error:
@@ -93,9 +90,9 @@ class _TimmBackbone:
             maps = self._model.forward_intermediates(pixels, intermediates_only=True, output_fmt="NCHW")
         else:  # An older architecture shows only its last stage.
             last = self._model.forward_features(pixels)
-            maps = [
-                last if last.ndim == 4 else self._model.forward_head(last, pre_logits=True)[..., None, None]
-            ]
+            if last.ndim != 4:
+                last = self._model.forward_head(last, pre_logits=True)[..., None, None]
+            maps = [last]
         return (Stage(patches.mean((2, 3)), patches) for patches in maps)
 
 
@@ -103,6 +100,5 @@ def load_backbone(weights: Weights | OwnWeights, size: int | None = None) -> Bac
     """The network that `weights` belong to. `size` defaults to 224 for our ViT, and to a timm model's own."""
     if size is not None and (not isinstance(size, Integral) or not 16 <= size <= 2048):
         raise InputError(f"size must be a whole number of pixels from 16 to 2048, not {size!r}")
-    return (_TimmBackbone if "architecture" in weights.settings() else _ViTBackbone)(
-        weights, size and int(size)
-    )
+    kind = _TimmBackbone if "architecture" in weights.settings() else _ViTBackbone
+    return kind(weights, size and int(size))

@@ -33,7 +33,7 @@ def _open_last_stages(backbone: Backbone, count: int | None) -> list[Tensor]:
         parameter.requires_grad_(parameter in trained)
     return [summary.detach() for summary in summaries]
 
-# %% ../../nbs/nets/classifier.ipynb #aef1c0ec
+# %% ../../nbs/nets/classifier.ipynb #60c3e8db
 class Encoder(nn.Module):
     """Pixels from 0 to 1, `(batch, 3, size, size)`, to float32 `features` of this `width`.
 
@@ -55,18 +55,19 @@ class Encoder(nn.Module):
 
     def _from_summaries(self, summaries: list[Tensor]) -> Tensor:
         with torch.autocast(summaries[0].device.type, enabled=False):
-            return (
-                summaries[-1].float() if self.neck is None else self.neck(torch.cat(summaries, dim=1).float())
-            )
+            if self.neck is None:
+                return summaries[-1].float()
+            features: Tensor = self.neck(torch.cat(summaries, dim=1).float())
+            return features
 
     def features(self, pixels: Tensor) -> Tensor:
-        """`(batch, width)`."""
+        """Normalize the pixels and encode them: `(batch, width)`."""
         pixels = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        return self._from_summaries(
-            [stage.summary for stage in self._backbone.stages(pixels, last_patches=False)]
-        )
+        stages = self._backbone.stages(pixels, last_patches=False)
+        return self._from_summaries([stage.summary for stage in stages])
 
     def train(self, mode: bool = True) -> Self:
+        """Set the mode, but keep a partly frozen backbone in evaluation mode."""
         super().train(mode)
         self.trunk.train(mode and self._whole)
         return self
@@ -88,6 +89,7 @@ class Classifier(Encoder):
             nn.init.zeros_(parameter)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """`(batch, classes)`, computed from the features in float32 even under autocast."""
         features = self.features(pixels)
         with torch.autocast(features.device.type, enabled=False):
             logits: Tensor = self.head(features)

@@ -84,7 +84,7 @@ class Block(nn.Module):
 def _add(tokens: Tensor, update: Tensor, gain: Tensor | None) -> Tensor:
     return tokens + update if gain is None else torch.addcmul(tokens, update, gain)
 
-# %% ../../nbs/nets/vit.ipynb #f3569541
+# %% ../../nbs/nets/vit.ipynb #e363b8bd
 class ViT(nn.Module):
     """Normalized pixels `(batch, 3, height, width)` to tokens `(batch, 1 + patches, width)`."""
 
@@ -115,9 +115,12 @@ class ViT(nn.Module):
         """The tokens after each block. Without `last_patches`, the last one updates only the class token."""
         tokens = self.embed(pixels)
         for block in self.blocks:
-            yield (tokens := block(tokens, None if last_patches or block is not self.blocks[-1] else 1))
+            only_class_token = block is self.blocks[-1] and not last_patches
+            tokens = block(tokens, kept=1 if only_class_token else None)
+            yield tokens
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """The tokens after the last block and the final norm."""
         *_, tokens = self.layers(pixels)
         output: Tensor = self.norm(tokens)
         return output

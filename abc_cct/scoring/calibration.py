@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-# %% ../../nbs/scoring/calibration.ipynb #9b1af49f
+# %% ../../nbs/scoring/calibration.ipynb #29e616b1
 def confidence_temperature(whitened: bool, has_patches: bool) -> float:
     """The softmax temperature for prediction."""
     return 0.05 if whitened and not has_patches else 0.035
@@ -26,6 +26,5 @@ def reliability(confidences: Sequence[float], correct: Sequence[bool]) -> list[t
 
 def calibration_error(confidences: Sequence[float], correct: Sequence[bool]) -> float:
     """The expected calibration error, from 0 (perfect) to 1."""
-    return sum(abs(sure - right) * size for sure, right, size in reliability(confidences, correct)) / len(
-        correct
-    )
+    bins = reliability(confidences, correct)
+    return sum(abs(sure - right) * size for sure, right, size in bins) / len(correct)

@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 
 from ..runtime.blocks import in_blocks
 
-# %% ../../nbs/scoring/projection.ipynb #dc457e2e
+# %% ../../nbs/scoring/projection.ipynb #a5239495
 def _by_stage(features: Tensor, widths: Sequence[int]) -> Tensor:
     return torch.cat([normalize(stage, dim=-1) for stage in features.split(list(widths), dim=-1)], dim=-1)
 
@@ -35,6 +35,7 @@ class Projection:
         return _by_stage((features - self.mean) / self.scale, self.widths.tolist()) - self.center
 
     def __call__(self, features: Tensor) -> Tensor:
+        """Project a block at a time, so that half-precision features are never all held in float32."""
         return in_blocks(lambda block: normalize(self._centered(block) @ self.basis, dim=-1), features)
 
     @cached_property
@@ -48,13 +49,12 @@ class Projection:
     def widened(self, features: Tensor, most: int) -> "Projection":
         """With up to `most` more axes, as strong as the strongest, for what it drops of these `features`."""
         centered = self._centered(features)
-        _, lengths, axes = torch.linalg.svd(
-            centered - centered @ self._components @ self._components.T, False
-        )
+        dropped = centered - centered @ self._components @ self._components.T
+        _, lengths, axes = torch.linalg.svd(dropped, full_matrices=False)
         gain = self.basis.norm(dim=0).max()
         return replace(self, basis=torch.cat([self.basis, gain * axes[lengths > 0.01][:most].T], dim=1))
 
-# %% ../../nbs/scoring/projection.ipynb #0890d775
+# %% ../../nbs/scoring/projection.ipynb #916b2074
 def _fit(
     samples: Tensor, widths: Sequence[int], dims: int, ridge: float | None, gains: Tensor | None = None
 ) -> Projection:
@@ -69,9 +69,8 @@ def _fit(
             mean, scale = torch.zeros_like(mean), torch.ones_like(scale)
         centered = in_blocks(lambda block: _by_stage((block - mean) / scale, widths), samples)
         centered -= (center := centered.mean(dim=0))
-        _, singular, basis = torch.svd_lowrank(
-            centered if gains is None else centered * gains, min(dims + 64, *centered.shape)
-        )
+        weighted = centered if gains is None else centered * gains
+        _, singular, basis = torch.svd_lowrank(weighted, min(dims + 64, *centered.shape))
     if gains is not None:
         basis = basis * gains[:, None]
     if ridge is not None:
