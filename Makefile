@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lab export notebooks
+.PHONY: demo test lab export notebooks picture hooks
 
 demo: .venv/has-library
 	$(BIN)/abc-cct demo
@@ -25,6 +25,14 @@ export: .venv/has-dev
 # Runs NOTEBOOKS, or all of them, and stores their outputs.
 notebooks: export
 	PATH="$(CURDIR)/$(BIN):$$PATH" python tools/run_notebooks.py $(NOTEBOOKS)
+
+# The README's picture is the tour's first figure.
+picture:
+	$(MAKE) notebooks NOTEBOOKS=nbs/index.ipynb
+	$(BIN)/python tools/first_figure.py nbs/index.ipynb nbs/curriculum.png
+
+hooks: .venv/has-dev
+	git config core.hooksPath tools/hooks
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

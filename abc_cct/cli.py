@@ -52,7 +52,7 @@ _Size = Annotated[int | None, Option(help="The side of the network's input. [def
 _Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 _Precision = Annotated[Literal["auto", "float32", "bfloat16", "float16"], Option(help="Of the network.")]
 
-# %% ../nbs/cli.ipynb #61dc1d3a
+# %% ../nbs/cli.ipynb #d90d61d6
 def _check_table(output: Path | None, header: str) -> None:
     if output is None:
         return
@@ -67,6 +67,7 @@ def _write_table(output: Path | None, header: str, rows: Iterable[Sequence[objec
     """A picture in a row is written as its path, from where the table is."""
     from abc_cct.data.images import Picture
     from abc_cct.data.manifests import format_csv
+    from abc_cct.runtime.processes import is_first_process
 
     def written(cell: object) -> object:
         if not isinstance(cell, Picture):
@@ -77,6 +78,8 @@ def _write_table(output: Path | None, header: str, rows: Iterable[Sequence[objec
             else os.path.relpath(cell.name, output.parent.resolve())
         )
 
+    if not is_first_process():
+        return
     table = format_csv(header.split(","), ([*map(written, row)] for row in rows))
     content = table.encode(errors="surrogateescape")
     if output:
@@ -335,7 +338,7 @@ def _translate(
         checkpoint.unlink(missing_ok=True)
         print(f"Saved {output} after {len(model.losses_)} steps.")
 
-# %% ../nbs/cli.ipynb #170712e7
+# %% ../nbs/cli.ipynb #797b29c7
 @_app.command("compare")
 def _compare(
     comparator: _Comparator,
@@ -389,7 +392,7 @@ def _classify(
     )
     _warn_of_faults(results, photos)
 
-
+# %% ../nbs/cli.ipynb #7ab9939c
 @_app.command("group")
 def _group(
     comparator: _Comparator,

@@ -1,6 +1,7 @@
 """Two real processes on the CPU."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,10 +15,13 @@ from abc_cct.learners.supervised import Supervised
 from abc_cct.learners.toy import toy_trainer, weights_of
 
 
-def launch(*arguments):
-    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+ABC_CCT = Path(sys.executable).with_name("abc-cct")
+TORCHRUN = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+
+
+def launch(*arguments, launcher=TORCHRUN):
     environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    command += ["--nproc-per-node=2", *map(str, arguments)]
+    command = [sys.executable, "-m", *map(str, [*launcher, *arguments])]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr
     return result.stdout
@@ -61,13 +65,7 @@ def test_they_stay_in_step_although_batch_norm_differs(runs):
 def test_the_command_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_path, recipe):
     network = ["test_resnet", "--no-pretrained"] if recipe == "paper" else [tiny_vit]
     said = launch(
-        *[
-            "--no-python",
-            Path(sys.executable).with_name("abc-cct"),
-            "fit",
-            job / "catalog.csv",
-            job / "pool.csv",
-        ],
+        *["--no-python", ABC_CCT, "fit", job / "catalog.csv", job / "pool.csv"],
         *["-o", tmp_path, "--recipe", recipe, "--backbone", *network, "--size", 28],
         *["--steps", 8, "--batch-size", 4, "--checkpoint-every", 0],
     )
@@ -82,7 +80,7 @@ def test_the_command_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_pat
 
 
 def test_translate_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_path):
-    command = [Path(sys.executable).with_name("abc-cct"), "translate", job / "test.csv", job / "pool.csv"]
+    command = [ABC_CCT, "translate", job / "test.csv", job / "pool.csv"]
     options = ["--backbone", tiny_vit, "--size", 28, "--steps", 4, "--batch-size", 4, "--checkpoint-every", 0]
     assert launch("--no-python", *command, "-o", tmp_path, *options).count("Saved") == 1
     assert sorted(path.name.partition(".")[0] for path in tmp_path.glob("[!.]*")) == [
@@ -90,3 +88,28 @@ def test_translate_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_path)
         "model",
         "start",
     ]
+
+
+@pytest.mark.parametrize("distance", ["global", "local"])
+def test_two_processes_rank_as_one_and_print_once(cli, job, tiny_vit, tmp_path, monkeypatch, distance):
+    rank = ["rank", job / "catalog.csv", job / "pool.csv", "--distance", distance, "--backbone", tiny_vit]
+    monkeypatch.setenv("ABC_CCT_CACHE", str(tmp_path / "alone"))
+    alone = cli(*rank).out
+    monkeypatch.setenv("ABC_CCT_CACHE", str(tmp_path / "together"))
+    assert launch("--no-python", ABC_CCT, *rank) == alone and alone.count("\n") == 1 + 69
+
+
+def test_accelerate_launches_a_fit_that_saves_once(job, tiny_vit, tmp_path, monkeypatch):
+    monkeypatch.setenv("ABC_CCT_CACHE", str(tmp_path / "cache"))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = [
+        "accelerate.commands.launch",
+        "--multi_gpu",
+        "--num_processes=2",
+        f"--main_process_port={port}",
+    ]
+    fit = ["fit", job / "catalog.csv", job / "pool.csv", "--backbone", tiny_vit, "-o", tmp_path / "model"]
+    assert launch("--no_python", ABC_CCT, *fit, launcher=launcher).count("Saved") == 1
+    alone = Recognizer(backbone=tiny_vit).fit(job / "catalog.csv", pool=job / "pool.csv")
+    assert Recognizer.load(tmp_path / "model").record_ == alone.record_

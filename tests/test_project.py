@@ -13,15 +13,17 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-def test_a_wheel_holds_the_library_and_needs_no_nbdev(tmp_path):
-    for name in ["settings.ini", "setup.py", "pyproject.toml", "README.md", "LICENSE"]:
+def test_a_wheel_from_the_source_distribution_holds_the_library_and_needs_no_nbdev(tmp_path):
+    for name in ["settings.ini", "setup.py", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"]:
         shutil.copy(ROOT / name, tmp_path)
     shutil.copytree(ROOT / "abc_cct", tmp_path / "abc_cct")
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "."], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-m", "build", "--outdir", "."], cwd=tmp_path, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         sources = {name: wheel.read(name).decode() for name in wheel.namelist()}
     assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("abc_cct/**/*.py")} <= sources.keys()
-    development_only = r"^\s*(import|from) (nbdev|fastcore|execnb|transformers|playwright|pytest|IPython)"
+    development_only = (
+        r"^\s*(import|from) (nbdev|fastcore|execnb|playwright|pytest|IPython)|^(import|from) transformers"
+    )
     assert [name for name, text in sources.items() if re.search(development_only, text, re.MULTILINE)] == []
 
 
@@ -66,3 +68,49 @@ def test_the_readme_example_runs(job, tmp_path, monkeypatch):
         re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1], {}
     )
     assert (tmp_path / "model/model.json").exists()
+
+
+def test_the_readme_shows_the_tours_picture():
+    first_figure = runpy.run_path(ROOT / "tools/first_figure.py")["first_figure"]
+    assert first_figure(ROOT / "nbs/index.ipynb") == (ROOT / "nbs/curriculum.png").read_bytes(), (
+        "run `make picture`"
+    )
+
+
+def test_every_notebook_can_be_reached_from_the_tour():
+    reached, waiting = set(), [ROOT / "nbs/index.ipynb"]
+    while waiting:
+        if (page := waiting.pop().resolve()) not in reached:
+            reached.add(page)
+            waiting += [
+                page.parent / target for target in re.findall(r"\]\(([\w./-]+\.ipynb)\)", prose(page))
+            ]
+    assert {
+        path.resolve() for path in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in path.parts
+    } - reached == set()
+
+
+def test_the_hook_commits_a_clean_notebook_and_leaves_unstaged_work(tmp_path):
+    def git(*arguments):
+        settings = [
+            "-c",
+            "core.hooksPath=tools/hooks",
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.org",
+        ]
+        return subprocess.check_output(["git", *settings, *arguments], cwd=tmp_path)
+
+    shutil.copytree(ROOT / "tools", tmp_path / "tools")
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    clean = (ROOT / "nbs/index.ipynb").read_text(encoding="utf-8")
+    dirty = clean.replace('"execution_count": null', '"execution_count": 7')
+    (notebook := tmp_path / "my thé.ipynb").write_text(dirty, encoding="utf-8")
+    git("init", "-q")
+    git("add", notebook.name)
+    notebook.write_text("unstaged")
+    git("commit", "-qm", "Add a notebook")
+    assert (
+        dirty != clean == git("show", f"HEAD:{notebook.name}").decode() and notebook.read_text() == "unstaged"
+    )

@@ -91,3 +91,17 @@ def test_each_of_the_papers_experiments_runs_at_smoke_scale(cli, tmp_path_factor
     result = cli("reproduce", experiment, "-o", tmp_path_factory.getbasetemp() / "results")
     assert result.status == 0 and "not run" not in result.out and "diverged" not in result.out
     assert ("median" if experiment == "abc-figure6" else "| FixMatch |") in result.out
+
+
+@pytest.mark.parametrize(
+    "experiment", [*(f"cct-table{n}" for n in range(1, 7)), "cct-figure2", "cct-figure3", "joining"]
+)
+def test_each_cct_experiment_runs_at_smoke_scale(cli, tmp_path_factory, experiment):
+    result = cli("reproduce", experiment, "-o", tmp_path_factory.getbasetemp() / "results")
+    assert result.status == 0 and "not run:" not in result.out
+    assert (" mended, " if experiment == "joining" else "| **CCT-Net** |") in result.out
+
+
+def test_the_benchmarks_run_at_smoke_scale(cli, tmp_path):
+    result = cli("reproduce", "speed", "-o", tmp_path)
+    assert result.status == 0 and '"same_order": true' in result.out and "| by two processes" in result.out

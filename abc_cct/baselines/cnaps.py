@@ -19,7 +19,7 @@ from .protonet import class_means
 from ..nets.backbones import Backbone
 from ..runtime.devices import send
 
-# %% ../../nbs/baselines/cnaps.ipynb #44b0612c
+# %% ../../nbs/baselines/cnaps.ipynb #e2c357ba
 def _covariance(features: Tensor) -> Tensor:
     centered = features - features.mean(dim=0)
     return centered.T @ centered / max(1, len(features) - 1)
@@ -30,22 +30,20 @@ def _mahalanobis_classifier(support: Tensor, classes: Tensor) -> Callable[[Tenso
     full_precision = partial(torch.autocast, support.device.type, enabled=False)
     with full_precision():
         task, identity = _covariance(support), torch.eye(support.shape[1], device=support.device)
-        members = (
-            support[send((classes == each).nonzero()[:, 0], support.device)] for each in classes.unique()
-        )
+        rows = ((classes == each).nonzero()[:, 0] for each in classes.unique())
+        members = (support[send(each, support.device)] for each in rows)
         blends = torch.stack([task.lerp(_covariance(each), len(each) / (len(each) + 1)) for each in members])
         means, factors = class_means(support, classes), torch.linalg.cholesky_ex(blends + identity).L
 
     def logits(queries: Tensor) -> Tensor:
         with full_precision():
-            whitened: Tensor = torch.linalg.solve_triangular(
-                factors, (queries - means[:, None]).mT, upper=False
-            )
+            offsets = (queries - means[:, None]).mT
+            whitened: Tensor = torch.linalg.solve_triangular(factors, offsets, upper=False)
         return -whitened.square().sum(dim=1).T
 
     return logits
 
-# %% ../../nbs/baselines/cnaps.ipynb #83815e0d
+# %% ../../nbs/baselines/cnaps.ipynb #7311317d
 _NORMS, _TASK_WIDTH = (nn.LayerNorm, nn.BatchNorm2d, nn.GroupNorm), 64
 
 
@@ -81,6 +79,7 @@ class SimpleCNAPS(FewShot):
         self.reader = nn.Sequential(*layers)
 
     def classifier(self, support: Tensor, classes: Tensor) -> Callable[[Tensor], Tensor]:
+        """The support sets the adjustment, and both it and the queries are seen through that."""
         task = self.reader(support).mean(dim=(0, 2, 3))
         changes = [generator(task) for generator in self.generators]
 

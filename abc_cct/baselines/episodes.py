@@ -18,7 +18,7 @@ from ..nets.classifier import Encoder
 from ..runtime.devices import send
 from ..runtime.dice import Dice
 
-# %% ../../nbs/baselines/episodes.ipynb #a7914fe5
+# %% ../../nbs/baselines/episodes.ipynb #71bc3c34
 class FewShot(Encoder):
     """A network that makes a classifier of a few labeled pictures."""
 
@@ -27,6 +27,7 @@ class FewShot(Encoder):
         raise NotImplementedError
 
     def forward(self, support: Tensor, classes: Tensor, queries: Tensor) -> Tensor:
+        """`(queries, classes)` logits."""
         return self.classifier(support, classes)(queries)
 
 
@@ -43,18 +44,15 @@ class Episodes:
     def draw(self, dice: Dice) -> Tensor:
         """Indices, with a row for each class: its support, and then its queries."""
         classes = self.labels.unique()
-        members = (
-            (self.labels == each).nonzero()[:, 0]
-            for each in dice.choose(classes, min(self.ways, len(classes)))
-        )
+        chosen = dice.choose(classes, min(self.ways, len(classes)))
+        members = ((self.labels == each).nonzero()[:, 0] for each in chosen)
         return torch.stack([dice.choose(each, self.shots + self.queries) for each in members])
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        """The cross-entropy on the queries of one episode."""
         episode = self.draw(batch.labeled.dice)
-        support, queries = (
-            batch.labeled.at(part.flatten()).weak()
-            for part in episode.split([self.shots, self.queries], dim=1)
-        )
+        parts = episode.split([self.shots, self.queries], dim=1)
+        support, queries = (batch.labeled.at(part.flatten()).weak() for part in parts)
         numbers = torch.arange(len(episode))
         logits = self.scale * network(support, numbers.repeat_interleave(self.shots), queries)
         return Outcome(cross_entropy(logits, send(numbers.repeat_interleave(self.queries), logits.device)))

@@ -16,7 +16,7 @@ from ..nets.classifier import Encoder
 
 LENGTH = 10
 
-# %% ../../nbs/baselines/neck.ipynb #3c6a2aa9
+# %% ../../nbs/baselines/neck.ipynb #f16f2290
 class Centered(nn.Module):
     """A neck for an `Encoder` of this `backbone`."""
 
@@ -29,4 +29,5 @@ class Centered(nn.Module):
             self.register_buffer("center", Encoder(backbone).eval().features(sample).mean(dim=0))
 
     def forward(self, summaries: Tensor) -> Tensor:
+        """All stages' summaries to `(pictures, width)` features of the last."""
         return LENGTH * normalize(summaries[:, -len(self.center) :] - self.center)

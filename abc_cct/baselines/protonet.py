@@ -15,7 +15,7 @@ from torch.nn.functional import one_hot
 from .episodes import FewShot
 from ..runtime.devices import send
 
-# %% ../../nbs/baselines/protonet.ipynb #6dc18fdd
+# %% ../../nbs/baselines/protonet.ipynb #95a9053c
 def class_means(features: Tensor, classes: Tensor) -> Tensor:
     """`(classes, width)`, from class numbers that are on the host."""
     members = one_hot(classes).T.float()
@@ -24,7 +24,7 @@ def class_means(features: Tensor, classes: Tensor) -> Tensor:
 
 
 def prototype_logits(queries: Tensor, prototypes: Tensor) -> Tensor:
-    """`(queries, classes)`."""
+    """Negative squared distances: `(queries, classes)`."""
     return -(queries[:, None] - prototypes).square().sum(dim=2)
 
 
@@ -32,5 +32,6 @@ class ProtoNet(FewShot):
     """A prototypical network on any backbone."""
 
     def classifier(self, support: Tensor, classes: Tensor) -> Callable[[Tensor], Tensor]:
+        """The support is embedded once, and leaves only its class means."""
         prototypes = class_means(self.features(support), classes)
         return lambda queries: prototype_logits(self.features(queries), prototypes)

@@ -19,7 +19,7 @@ from ..nets.backbones import Backbone
 from ..nets.classifier import Encoder
 from ..runtime.devices import send
 
-# %% ../../nbs/baselines/siamese.ipynb #0afff04e
+# %% ../../nbs/baselines/siamese.ipynb #494e12fc
 class Siamese(Encoder):
     """Two batches of pixels to `(pairs,)` logits."""
 
@@ -35,6 +35,7 @@ class Siamese(Encoder):
         return logits[:, 0].float()
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        """Both sides share one pass through the backbone."""
         return self.compare(*self.features(torch.cat([first, second])).chunk(2))
 
     def class_logits(self, pixels: Tensor, references: Tensor, classes: Tensor) -> Tensor:
@@ -50,6 +51,7 @@ class LabeledPairs:
     sampler: PairSampler
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        """The cross-entropy of whether each pair matches."""
         first, second, same = self.sampler(len(batch.labeled.indices) // 2, batch.labeled.dice)
         logits = network(batch.labeled.at(first).weak(), batch.labeled.at(second).weak())
         return Outcome(binary_cross_entropy_with_logits(logits, send(same.float(), logits.device)))

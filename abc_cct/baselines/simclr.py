@@ -17,7 +17,7 @@ from ..learners.batches import Batch, Outcome
 from ..nets.backbones import Backbone
 from ..nets.classifier import Encoder
 
-# %% ../../nbs/baselines/simclr.ipynb #1288d99c
+# %% ../../nbs/baselines/simclr.ipynb #650747f9
 def _nt_xent(projections: Tensor, temperature: float) -> Tensor:
     """The first half of the rows are the twins of the second."""
     unit, rows = normalize(projections.float()), torch.arange(len(projections), device=projections.device)
@@ -35,6 +35,7 @@ class Projector(Encoder):
         self.head = nn.Sequential(nn.Linear(self.width, self.width), nn.ReLU(), nn.Linear(self.width, 128))
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """`(pictures, 128)`, not yet at length 1."""
         projections: Tensor = self.head(self.features(pixels))
         return projections
 
@@ -46,5 +47,6 @@ class SimCLR:
     temperature: float = 0.5
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        """NT-Xent on two views of each unlabeled picture."""
         views = torch.cat([batch.unlabeled.view(contrastive) for _ in range(2)])
         return Outcome(_nt_xent(network(views), self.temperature))

@@ -34,7 +34,7 @@ from ..runtime.errors import InputError, check_whole, warn
 from ..runtime.processes import Processes
 from ..runtime.progress import progress
 
-# %% ../../nbs/comparison/adversarial.ipynb #e72cc4e9
+# %% ../../nbs/comparison/adversarial.ipynb #bc14e60c
 @dataclass(frozen=True)
 class LoopConfig(NetworkConfig):
     """`batch_size` is the paper's K, for all processes together. With no `discriminator_steps` there is none.
@@ -58,12 +58,8 @@ class LoopConfig(NetworkConfig):
     def __post_init__(self) -> None:
         for name, least in {"batch_size": 2, "discriminator_steps": 0, "seed": 0}.items():
             check_whole(name, getattr(self, name), least)
-        for name, limit in {
-            "warmup": 1,
-            "softness": 0.5,
-            "matching_weight": math.inf,
-            "supervised_weight": math.inf,
-        }.items():
+        limits = {"warmup": 1, "softness": 0.5, "matching_weight": math.inf, "supervised_weight": math.inf}
+        for name, limit in limits.items():
             if not 0 <= getattr(self, name) < limit:
                 raise InputError(f"{name} must be from 0 to under {limit}, not {getattr(self, name)}")
         if not all(isinstance(width, int) and width > 0 for width in self.head):
@@ -91,7 +87,7 @@ def _frozen(network: nn.Module) -> Iterator[None]:
     finally:
         network.requires_grad_(True)
 
-# %% ../../nbs/comparison/adversarial.ipynb #13ab2104
+# %% ../../nbs/comparison/adversarial.ipynb #4f023ab8
 class Players:
     """The classifier and the discriminator, and a step for each."""
 
@@ -150,9 +146,8 @@ class Players:
         with self.compute.autocast():
             logits = self.descents[0].live(both.first, both.second).chunk(len(batches))
             if taught:
-                loss += self.config.supervised_weight * binary_cross_entropy_with_logits(
-                    logits[0], batches[0].same.float()
-                )
+                supervised = binary_cross_entropy_with_logits(logits[0], batches[0].same.float())
+                loss += self.config.supervised_weight * supervised
             if adversary:
                 with _frozen(adversary):
                     verdicts = adversary(batches[-1].first, batches[-1].second, logits[-1].sigmoid()[:, None])
@@ -160,7 +155,7 @@ class Players:
         self.descents[0].step(loss)
         return loss.detach()
 
-# %% ../../nbs/comparison/adversarial.ipynb #b636dd7e
+# %% ../../nbs/comparison/adversarial.ipynb #d1b74524
 class Translation(Players):
     """A run. `losses` has both networks' for each step, and `collapse` the last check's complaint."""
 
@@ -173,9 +168,8 @@ class Translation(Players):
     def _step(self, step: int) -> None:
         dice = Dice([self.config.seed, step])
         adversary = self.discriminator if step >= self.config.warmup_steps else None
-        judged = [
-            self.discriminator_step(dice) for _ in range(self.config.discriminator_steps if adversary else 0)
-        ]
+        turns = self.config.discriminator_steps if adversary else 0
+        judged = [self.discriminator_step(dice) for _ in range(turns)]
         loss = self.classifier_step(dice, adversary)
         both = torch.stack([loss, judged[-1] if judged else torch.zeros_like(loss)])
         self._unread.append(Readout(self.processes.join(both[None]).mean(dim=0)))
@@ -218,7 +212,7 @@ class Translation(Players):
             after_step()
 
     def state_dict(self) -> dict[str, Any]:
-        """A state that is not finite is never handed out."""
+        """All that resuming needs. A state that is not finite is never handed out."""
         self._check_finite()
         descents = [descent.state_dict() for descent in self.descents]
         return {"descents": descents, "losses": self.losses.copy(), "collapse": self.collapse}

@@ -10,7 +10,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-# %% ../../nbs/comparison/collapse.ipynb #1c109323
+# %% ../../nbs/comparison/collapse.ipynb #dd72a976
 def hold_out(labels: Tensor) -> Tensor:
     """A mask of the held-out pictures: a tenth, and at least two, of each class that has four or more."""
     held = torch.zeros(len(labels), dtype=torch.bool)
@@ -28,7 +28,6 @@ def collapse(logits: Tensor, same: Tensor) -> str | None:
     if high - low < 0.005 and (auroc < 0.7 or logits.std() < 0.01):
         return f"its scores on source pairs are constant, at about {low:.2f}"
     if auroc < 0.43:
-        return (
-            f"its scores on source pairs are inverted: a match beats a mismatch only {auroc:.0%} of the time"
-        )
+        how_often = f"a match beats a mismatch only {auroc:.0%} of the time"
+        return f"its scores on source pairs are inverted: {how_often}"
     return None

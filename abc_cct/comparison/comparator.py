@@ -53,7 +53,7 @@ def _configured(
     changes |= {} if discriminator else {"discriminator_steps": 0}
     return replace(config, **changes)
 
-# %% ../../nbs/comparison/comparator.ipynb #1fc67c36
+# %% ../../nbs/comparison/comparator.ipynb #c0f85280
 class Comparator(Estimator[Trained]):
     """Scores pairs of pictures, after training by CCT-Net.
 
@@ -123,16 +123,12 @@ class Comparator(Estimator[Trained]):
     ) -> list[Match | UnreadablePictureError]:
         """For each photo, its class among the labeled `references`; or the error that it gave."""
         judge, pictures = self._fitted().judge, read_unlabeled(photos)
-        gallery = gather_training_set(
-            read_labeled(references, labels), [], judge.trunk.describe, judge.trunk.describe
-        )
-        described, faults = judge.trunk.describe(pictures, keep=False)
-        best = class_logits(judge, judge.see(described), judge.see(gallery.catalog), gallery.labels).max(
-            dim=1
-        )
-        matches = map(
-            Match, (gallery.classes[index] for index in best.indices), best.values.sigmoid().tolist()
-        )
+        describe = judge.trunk.describe
+        gallery = gather_training_set(read_labeled(references, labels), [], describe, describe)
+        described, faults = describe(pictures, keep=False)
+        logits = class_logits(judge, judge.see(described), judge.see(gallery.catalog), gallery.labels)
+        best, indices = logits.max(dim=1)
+        matches = map(Match, (gallery.classes[index] for index in indices), best.sigmoid().tolist())
         return [faults.get(picture) or next(matches) for picture in pictures]
 
     def group(self, photos: Source, count: int) -> NDArray[np.int64]:

@@ -20,7 +20,7 @@ from ..runtime.errors import InputError
 
 _NEIGHBORS = 6
 
-# %% ../../nbs/comparison/grouping.ipynb #291df6c9
+# %% ../../nbs/comparison/grouping.ipynb #ef66eed3
 def _near_scores(judge: Judge, seen: Seen) -> sparse.csr_array:
     """A symmetric matrix of the neighbors' scores, none of which is zero."""
     count, neighbors = len(seen), nearest_neighbors(seen.directions, _NEIGHBORS)
@@ -41,6 +41,7 @@ class ComparatorDistance:
         self.defined, self._places = defined, defined.cumsum(0) - 1
 
     def __call__(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """`(rows, columns)`: one less the full score for neighbors, and the start's for the rest."""
         rows, columns = self._places[rows], self._places[columns]
         far = self._start.logits(self._directions[rows] @ self._directions[columns].T).sigmoid()
         near = torch.from_numpy(self._near[rows.numpy()][:, columns.numpy()].toarray()).float()

@@ -20,7 +20,7 @@ from ..runtime.progress import progress
 
 _NETWORK_WEIGHT = 0.25
 
-# %% ../../nbs/comparison/judge.ipynb #2b318aea
+# %% ../../nbs/comparison/judge.ipynb #c1a7bb0f
 @dataclass(frozen=True)
 class Seen:
     """Pictures that are ready to be compared."""
@@ -45,7 +45,7 @@ class Judge:
     from_cosine: bool
 
     def see(self, described: Embedded) -> Seen:
-        """From the trunk's descriptions."""
+        """Make pictures ready, from the trunk's descriptions of them."""
         return Seen(self.trunk.inputs(described), self.start.projection(described.summaries))
 
     def base(self, cosines: Tensor) -> Tensor:
@@ -55,19 +55,12 @@ class Judge:
     @torch.no_grad()
     def corrections(self, first: Seen, second: Seen, rows: Tensor, columns: Tensor) -> Tensor:
         """The network's part for the pairs `(first[rows], second[columns])`. The indices are broadcast."""
-        (rows, columns), compute = torch.broadcast_tensors(rows, columns), self.trunk.embedder.compute
-        if self.classifier is None:
+        rows, columns = torch.broadcast_tensors(rows, columns)
+        if self.classifier is None or rows.numel() == 0:
             return torch.zeros(rows.shape)
-        logits, lefts, rights = (
-            torch.empty(rows.numel(), device=compute.device),
-            rows.flatten(),
-            columns.flatten(),
-        )
-        batches = (
-            torch.arange(len(logits)).split(32 if compute.device.type == "cpu" else 256)
-            if len(logits)
-            else []
-        )
+        lefts, rights, compute = rows.flatten(), columns.flatten(), self.trunk.embedder.compute
+        logits = torch.empty(len(lefts), device=compute.device)
+        batches = torch.arange(len(lefts)).split(32 if compute.device.type == "cpu" else 256)
         for batch in progress(batches, "Comparing"):
             left, right = first.inputs(lefts[batch]), second.inputs(rights[batch])
             with compute.autocast():
@@ -77,13 +70,12 @@ class Judge:
         return logits.cpu().view(rows.shape) * (_NETWORK_WEIGHT if self.from_cosine else 1)
 
     def pair_logits(self, seen: Seen, rows: Tensor, columns: Tensor) -> Tensor:
-        """Of the pairs `(seen[rows], seen[columns])`."""
+        """The logits of the pairs `(seen[rows], seen[columns])`."""
         cosines = torch.cosine_similarity(seen.directions[rows], seen.directions[columns])
         return self.base(cosines) + self.corrections(seen, seen, rows, columns)
 
     def logits(self, first: Seen, second: Seen) -> Tensor:
-        """Of every pair: `(len(first), len(second))`."""
+        """The logits of every pair: `(len(first), len(second))`."""
         rows, columns = torch.arange(len(first))[:, None], torch.arange(len(second))
-        return self.base(first.directions @ second.directions.T) + self.corrections(
-            first, second, rows, columns
-        )
+        cosines = first.directions @ second.directions.T
+        return self.base(cosines) + self.corrections(first, second, rows, columns)

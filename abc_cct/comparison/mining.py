@@ -16,7 +16,7 @@ from ..learners.discriminant import whitening
 
 _NEIGHBORS, _ROUNDS, _RIDGE, _SPREAD, _GROUP_SHARE = 8, 3, 0.3, 0.8, 0.8
 
-# %% ../../nbs/comparison/mining.ipynb #9af1412e
+# %% ../../nbs/comparison/mining.ipynb #52561300
 def _shared_directions(features: Tensor, mates: Tensor) -> Tensor:
     """The metric, as a square matrix to multiply the features by."""
     spread, agreement, identity = features.T @ features, features.T @ mates, torch.eye(features.shape[1])
@@ -36,9 +36,8 @@ def _neighbor_means(values: Tensor, neighbors: Tensor) -> Tensor:
 
 def _group_means(values: Tensor, groups: Tensor) -> Tensor:
     means = torch.zeros(int(groups.max()) + 1, values.shape[1])
-    return means.scatter_reduce_(0, groups[:, None].expand_as(values), values, "mean", include_self=False)[
-        groups
-    ]
+    means.scatter_reduce_(0, groups[:, None].expand_as(values), values, "mean", include_self=False)
+    return means[groups]
 
 # %% ../../nbs/comparison/mining.ipynb #546a089b
 def _spread_labels(labels: Tensor, neighbors: Tensor) -> Tensor:

@@ -77,7 +77,7 @@ class _Difference(nn.Module):
         difference = torch.sub(*self.branches(first, second, extra))
         return difference.abs() if self.absolute else difference
 
-# %% ../../nbs/comparison/networks.ipynb #cca478be
+# %% ../../nbs/comparison/networks.ipynb #158ebf00
 class ComparisonClassifier(nn.Module):
     """Two batches of pictures to `(pairs,)` logits. They all start at zero."""
 
@@ -88,10 +88,11 @@ class ComparisonClassifier(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        """$F$ before its sigmoid. The order of the two sides matters."""
         logits: Tensor = self.head(self.difference(first, second))
         return logits[:, 0].float()
 
-# %% ../../nbs/comparison/networks.ipynb #69ff487c
+# %% ../../nbs/comparison/networks.ipynb #2d3c2d1d
 class MatchingDiscriminator(nn.Module):
     """Two batches of pictures and `(pairs, count)` scores, to the logit that each score is right."""
 
@@ -102,6 +103,7 @@ class MatchingDiscriminator(nn.Module):
         self.head = _head((width if config.score_at_input else 2 * width, *config.head))
 
     def forward(self, first: Tensor, second: Tensor, scores: Tensor) -> Tensor:
+        """$D$ before its sigmoid, in the shape of `scores`."""
         if self.score_token is None:
             difference = self.difference(first, second)[:, None]
             joined = torch.cat(torch.broadcast_tensors(difference, scores[:, :, None]), dim=2)

@@ -18,7 +18,7 @@ from ..runtime.devices import send
 from ..runtime.dice import Dice
 from ..runtime.errors import warn
 
-# %% ../../nbs/comparison/pairs.ipynb #e2a14b4d
+# %% ../../nbs/comparison/pairs.ipynb #9592b810
 class Pairs(NamedTuple):
     """Indices of pictures, and whether each pair is taken to show the same thing."""
 
@@ -28,16 +28,17 @@ class Pairs(NamedTuple):
 
 
 class PairSampler(Protocol):
-    """Draws `count` pairs."""
+    """A way to pair some pictures."""
 
-    def __call__(self, count: int, dice: Dice) -> Pairs: ...
+    def __call__(self, count: int, dice: Dice) -> Pairs:
+        """Draw `count` pairs. The same dice give the same pairs."""
 
 
 def _below(chance: Tensor, limits: Tensor | int) -> Tensor:
     """Numbers from 0 to 1 as whole numbers below `limits`."""
     return (chance.double() * limits).long()
 
-# %% ../../nbs/comparison/pairs.ipynb #f4736606
+# %% ../../nbs/comparison/pairs.ipynb #390fe01e
 class ByLabel:
     """Pairs by class index. A negative one is never drawn. With one class, all match."""
 
@@ -47,17 +48,17 @@ class ByLabel:
         self._starts = self._sizes.cumsum(0) - self._sizes
 
     def __call__(self, count: int, dice: Dice) -> Pairs:
+        """The pairs at even places match."""
         chance, sizes, classes = dice.uniform(count, 4).T, self._sizes, len(self._sizes)
         ours = _below(chance[0], classes)
         theirs = (ours + torch.arange(count) % 2 * (1 + _below(chance[1], classes - 1))) % classes
         first, same = _below(chance[2], sizes[ours]), ours == theirs
         further = first + 1 + _below(chance[3], sizes[ours] - 1)
         second = torch.where(same, further % sizes[ours], _below(chance[3], sizes[theirs]))
-        return Pairs(
-            self._order[self._starts[ours] + first], self._order[self._starts[theirs] + second], same
-        )
+        first, second = self._starts[ours] + first, self._starts[theirs] + second
+        return Pairs(self._order[first], self._order[second], same)
 
-# %% ../../nbs/comparison/pairs.ipynb #90ccb099
+# %% ../../nbs/comparison/pairs.ipynb #f7d690ec
 @dataclass(frozen=True)
 class ByMates:
     """Every other picture meets one from its row of `mates`, and the rest meet any picture."""
@@ -65,6 +66,7 @@ class ByMates:
     mates: Tensor
 
     def __call__(self, count: int, dice: Dice) -> Pairs:
+        """Mates count as the same, and so does a picture that meets itself by chance."""
         chance, (pictures, choices) = dice.uniform(count, 3).T, self.mates.shape
         first, second = _below(chance[:2], pictures)
         if choices:

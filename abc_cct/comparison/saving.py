@@ -23,7 +23,7 @@ from ..scoring.projection import Projection
 
 COMPARATOR = Format("comparator", 1, ("start", "classifier"))
 
-# %% ../../nbs/comparison/saving.ipynb #165070b0
+# %% ../../nbs/comparison/saving.ipynb #021ae738
 def _encode(tensors: dict[str, torch.Tensor]) -> bytes:
     """Shared weights are written once for each name."""
     return safetensors.torch.save(
@@ -35,20 +35,18 @@ def save_comparator(trained: Trained, folder: Path) -> None:
     """Write it to `folder`, replacing the comparator that may be there."""
     judge, start = trained.judge, trained.judge.start
     assert isinstance(judge.classifier, ComparisonClassifier)
-    config = {
-        name: value for name, value in asdict(trained.config).items() if name not in ("backbone", "size")
-    }
-    header = {"config": config, "backbone": BackboneIdentity.of(judge.trunk.embedder).entry(folder)}
-    figures = {
+    config = asdict(trained.config)
+    del config["backbone"], config["size"]  # The backbone's identity holds both.
+    header = {
+        "config": config,
+        "backbone": BackboneIdentity.of(judge.trunk.embedder).entry(folder),
         "scale": start.scale,
         "bias": start.bias,
         "collapse": trained.collapse,
         "losses": trained.losses,
     }
     tensors = {"start": asdict(start.projection), "classifier": judge.classifier.state_dict()}
-    COMPARATOR.save(
-        folder, header | figures, {f"{role}.safetensors": _encode(each) for role, each in tensors.items()}
-    )
+    COMPARATOR.save(folder, header, {f"{role}.safetensors": _encode(each) for role, each in tensors.items()})
 
 
 def load_comparator(folder: Path, backbone: str | None, device: str, precision: str) -> Trained:
@@ -57,14 +55,13 @@ def load_comparator(folder: Path, backbone: str | None, device: str, precision: 
         header, identity = bundle.header, BackboneIdentity.read(bundle)
         config = CCTConfig(**header["config"] | {"head": tuple(header["config"]["head"])})
         projection = Projection(**safetensors.torch.load(bundle.read("start")))
-        trunk = Trunk(
-            identity.embedder(backbone, device, precision, last_frozen_stage(config.blocks)), config.blocks
-        )
+        embedder = identity.embedder(backbone, device, precision, last_frozen_stage(config.blocks))
+        trunk = Trunk(embedder, config.blocks)
         vit = trunk.vit()
         with torch.device("meta"):
             classifier = ComparisonClassifier(vit, config)
         classifier.load_state_dict(safetensors.torch.load(bundle.read("classifier")), assign=True)
         start = Start(projection, float(header["scale"]), float(header["bias"]))
-        judge = Judge(trunk, start, classifier.to(trunk.embedder.compute.device), config.from_cosine)
-        config = replace(config, backbone=backbone or identity.name, size=trunk.embedder.size)
+        judge = Judge(trunk, start, classifier.to(embedder.compute.device), config.from_cosine)
+        config = replace(config, backbone=backbone or identity.name, size=embedder.size)
         return Trained(config, judge, list(header["losses"]), header["collapse"])

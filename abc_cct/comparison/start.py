@@ -67,7 +67,7 @@ def _part_weights(descriptions: Tensor, labels: Tensor, widths: Sequence[int]) -
             optimizer.step()
     return weights.detach().softmax(dim=0)
 
-# %% ../../nbs/comparison/start.ipynb #5a3ed4f1
+# %% ../../nbs/comparison/start.ipynb #52311959
 def fit_start(
     source: Tensor,
     source_labels: Tensor,
@@ -77,9 +77,8 @@ def fit_start(
     sampler: PairSampler | None,
 ) -> tuple[Start, PairSampler]:
     """From descriptions; `labels` are of the target's first. Pairs are mined unless a `sampler` is given."""
-    projection = weigh_summaries(
-        torch.cat([source, target]), widths, _part_weights(source, source_labels, widths)
-    )
+    weights = _part_weights(source, source_labels, widths)
+    projection = weigh_summaries(torch.cat([source, target]), widths, weights)
     if sampler is None:
         metric, sampler = mine_pairs(projection(target), labels, projection(source), source_labels)
         projection = replace(projection, basis=projection.basis @ metric)

@@ -20,9 +20,9 @@ from .start import Start
 from ..nets.vit import ViT, ViTConfig
 from ..runtime.devices import choose_compute, send
 
-# %% ../../nbs/comparison/toy.ipynb #3f61928c
+# %% ../../nbs/comparison/toy.ipynb #4dc5a8c8
 def toy_task(seed: int = 0, device: str = "cpu") -> tuple[ViT, Domains]:
-    """The target is paired at random. `taught` is the target with its labels, and may be left out."""
+    """A ViT and its domains. The target is paired at random, and `taught` is the target with its labels."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         vit = ViT(ViTConfig(width=16, depth=2, heads=2, mlp_width=32, patch_size=4, image_size=4))
@@ -32,9 +32,8 @@ def toy_task(seed: int = 0, device: str = "cpu") -> tuple[ViT, Domains]:
     def labeled(part: int) -> Domain:
         return Domain(lambda rows: send(tokens[part][rows], torch.device(device)), ByLabel(labels[part]))
 
-    return vit, Domains(
-        labeled(0), labeled(1), Domain(labeled(2).inputs, ByMates(torch.empty(180, 0))), labeled(2)
-    )
+    source, held_out, taught = map(labeled, range(3))
+    return vit, Domains(source, held_out, Domain(taught.inputs, ByMates(torch.empty(180, 0))), taught)
 
 # %% ../../nbs/comparison/toy.ipynb #820d72b2
 def toy_judge(network: Callable[[Tensor, Tensor], Tensor], degrees: Sequence[float]) -> tuple[Judge, Seen]:

@@ -30,7 +30,7 @@ from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import Compute, choose_compute
 from ..runtime.errors import InputError, check_choice, warn
 
-# %% ../../nbs/comparison/translate.ipynb #dad91c80
+# %% ../../nbs/comparison/translate.ipynb #54a4d311
 @dataclass(frozen=True)
 class CCTConfig(LoopConfig):
     """Every setting. `mates` says what half of the unlabeled pictures meet: `mined`, `self` or `random`."""
@@ -46,11 +46,9 @@ class CCTConfig(LoopConfig):
 
     def trunk(self, device: str, precision: str) -> Trunk:
         """Load the backbone, and refuse one that these settings do not fit."""
-        trunk = Trunk(
-            Embedder(self.backbone, self.size, device, precision, patch_stage=last_frozen_stage(self.blocks)),
-            self.blocks,
-        )
-        check_shape(trunk.vit().config, self.cross_heads, self.blocks)
+        stage = last_frozen_stage(self.blocks)
+        trunk = Trunk(Embedder(self.backbone, self.size, device, precision, patch_stage=stage), self.blocks)
+        check_shape(trunk.vit_config, self.cross_heads, self.blocks)
         return trunk
 
 

@@ -23,7 +23,7 @@ from ..runtime.errors import InputError, complete
 Inputs: TypeAlias = Callable[[Tensor], Tensor]
 _GRID = 4
 
-# %% ../../nbs/comparison/trunk.ipynb #2983b377
+# %% ../../nbs/comparison/trunk.ipynb #f75d39d2
 def last_frozen_stage(blocks: int | None) -> int:
     """The `patch_stage` for the embedder of a trunk that so many `blocks` follow."""
     return -1 - (blocks or 0)
@@ -33,15 +33,16 @@ class Trunk:
     """Prepares pictures for the last `blocks` of a ViT. `widths` are those of a description's parts."""
 
     def __init__(self, embedder: Embedder, blocks: int | None) -> None:
-        if "architecture" in embedder.weights.settings():
+        if not isinstance(embedder.network, ViT):
             raise InputError(
                 f"a comparator needs a DINOv2 or a ViT as its backbone, not {embedder.weights.name}"
             )
         self.embedder, self._grid = embedder, 0 if blocks is None else _GRID
+        self.vit_config = embedder.network.config
         self.widths = embedder.widths + ([self._grid**2 * embedder.widths[0]] if self._grid else [])
 
     def vit(self) -> ViT:
-        """The pretrained network."""
+        """A fresh copy of the pretrained network, to train."""
         return load_vit(self.embedder.weights)
 
     def describe(

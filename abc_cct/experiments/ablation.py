@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['rows']
 
-# %% ../../nbs/experiments/ablation.ipynb #55f5fc40
+# %% ../../nbs/experiments/ablation.ipynb #0b99a312
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -25,7 +25,7 @@ from ..learners.training_set import embed_training_set
 from ..nets.embedding import Embedder
 from ..recognizer.fast import FastConfig, fit_fast
 from ..recognizer.predictor import Evidence, Predictor
-from ..recognizer.views import Views, choose_views, patch_view, whole_view
+from ..recognizer.views import Views, patch_view, read_views, whole_view
 
 # %% ../../nbs/experiments/ablation.ipynb #749c3f33
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _no_relevance_test(setting: _Setting) -> Predictor:
         data=data, whole=whole_view(data, setting.embedder.widths, whiten=True), patches=patches
     )
 
-# %% ../../nbs/experiments/ablation.ipynb #4b1eaf22
+# %% ../../nbs/experiments/ablation.ipynb #548852f8
 _VARIANTS: dict[str, Callable[[_Setting], Predictor]] = {
     "The whole recipe": _Setting.fit,
     "Features: last stage only": _last_stage_only,
@@ -85,6 +85,7 @@ _VARIANTS: dict[str, Callable[[_Setting], Predictor]] = {
     "Order: all at once": lambda s: s.fit(FastConfig(fewest_stages=1, most_stages=1, steps=23)),
     "Order: random": lambda s: s.fit(FastConfig(ranker=FixedOrder(random_order(len(s.views.data.pool))))),
     "Order: Algorithm 1, once": lambda s: s.fit(FastConfig(ranker=FixedOrder(s.bags()[0]))),
+    "Stages: twelve, as for a very large pool": lambda s: s.fit(FastConfig(most_stages=12)),
     "Learner: none, the pool only whitens": lambda s: s.fit(FastConfig(steps=0)),
     "Learner: Algorithm 1's bags as labels": _bags_as_labels,
     "Learner: means without a metric": lambda s: s.learner(shrinkage=1.0),
@@ -103,13 +104,13 @@ _EVERYWHERE = ("The whole", "Features", "Order", "Learner", "Shares", "Strangers
 _PLAN: dict[str, dict[str, tuple[str, ...]]] = {
     "smoke": {"shop": ("",)},
     "cpu": {
-        "eth80": _EVERYWHERE,
-        "eth80/mixed angles": _EVERYWHERE,
-        "eth80/skewed": _EVERYWHERE,
+        "eth80": (*_EVERYWHERE, "Stages"),
+        "eth80/mixed angles": (*_EVERYWHERE, "Stages"),
+        "eth80/skewed": (*_EVERYWHERE, "Stages"),
         "coil-100": _EVERYWHERE,
         "coil-100/absent": ("The whole", "Shares", "Strangers"),
         "coil-100/strangers": ("The whole", "Shares", "Strangers"),
-        "studio": (*_EVERYWHERE, "Fusion"),
+        "studio": (*_EVERYWHERE, "Stages", "Fusion"),
         "grocery-store": ("The whole", "Patches"),
         "grocery-store/skewed, rest held out": ("The whole", "Patches: no baseline"),
         "eth80/unrelated": ("The whole", "Relevance"),
@@ -124,8 +125,7 @@ def rows(scale: str) -> Rows:
     @lru_cache(maxsize=1)
     def setting(case: str) -> _Setting:
         job = load_case(case, "val")
-        data = embed_training_set(job.catalog, job.pool.pictures, embedder)
-        return _Setting(job, choose_views(data, embedder), embedder)
+        return _Setting(job, read_views(job.catalog, job.pool.pictures, embedder), embedder)
 
     def measure(case: str, variant: str) -> Figures:
         figures = score_predictor(_VARIANTS[variant](setting(case)), setting(case).job.test, embedder)

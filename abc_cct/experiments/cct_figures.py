@@ -18,7 +18,7 @@ from .harness import Figures, Rows, markdown_table
 
 _DESCRIBED = ["Data", "Method", "Backbone", "Labels a class"]
 
-# %% ../../nbs/experiments/cct_figures.ipynb #770448ce
+# %% ../../nbs/experiments/cct_figures.ipynb #8a73a13a
 def _timed(scale: str) -> list[Cell]:
     return [Cell(task, *each) for task in ONE_SET[scale] for each in TIMED]
 
@@ -34,10 +34,8 @@ def format_convergence(results: Mapping[str, Figures], scale: str) -> str:
     for cell in _timed(scale):
         figures = [cell.format(results), "", "", ""]
         if curve := (run := results.get(cell.name, {})).get("curve"):
-            seconds, millions = (
-                next(time for time, accuracy in curve if accuracy >= curve[-1][1] - 0.02),
-                run["parameters"] / 1e6,
-            )
+            seconds = next(time for time, accuracy in curve if accuracy >= curve[-1][1] - 0.02)
+            millions = run["parameters"] / 1e6
             figures = [
                 f"{100 * curve[-1][1]:.1f}",
                 f"{millions:.0f}",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Experiment', 'find_experiment']
 
-# %% ../../nbs/experiments/named.ipynb #db3f55bd
+# %% ../../nbs/experiments/named.ipynb #08201787
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -24,11 +24,12 @@ from abc_cct.experiments import (
     living,
     peers,
     speed,
+    speed_table,
 )
 from .harness import Figures, Rows
 from ..runtime.errors import check_choice
 
-# %% ../../nbs/experiments/named.ipynb #e9d38674
+# %% ../../nbs/experiments/named.ipynb #fa5129db
 @dataclass(frozen=True)
 class Experiment:
     """`rows` and `summary` take a scale. Results go to `<file>-<scale>.json`."""
@@ -44,7 +45,7 @@ _EXPERIMENTS = {
     "accuracy": Experiment(accuracy.rows, "accuracy"),
     "ablation": Experiment(ablation.rows, "ablation"),
     "peers": Experiment(peers.rows, "peers"),
-    "speed": Experiment(speed.rows, "speed", _EVERY_SCALE),
+    "speed": Experiment(speed.rows, "speed", _EVERY_SCALE, speed_table.format_results),
     "living": Experiment(living.rows, "living"),
     "finetuning": Experiment(finetuning.rows, "finetuning", _EVERY_SCALE),
     "abc-tuning": Experiment(abc_tuning.rows, "abc-tuning", _EVERY_SCALE),

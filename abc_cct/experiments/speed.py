@@ -5,29 +5,38 @@
 # %% auto #0
 __all__ = ['rows']
 
-# %% ../../nbs/experiments/speed.ipynb #28777365
+# %% ../../nbs/experiments/speed.ipynb #797fc6dd
 from dataclasses import replace
 from functools import partial
+
+import torch
 
 from ..comparison.translate import CONFIGS
 from .harness import Rows
 from .speed_embedding import precision_cost, time_decoding, time_embedding, time_precision
-from .speed_fitting import time_catalog_size, time_fit_twice, time_pool_size, time_start
+from abc_cct.experiments.speed_fitting import (
+    time_catalog_size,
+    time_fit_twice,
+    time_pool_size,
+    time_sharding,
+    time_start,
+)
 from .speed_pairs import shortlist_cost, time_naming
 from .speed_ranking import time_large_ranking, time_matching, time_small_ranking
 from .speed_steps import cct_rates, fixmatch_rates, time_fixmatch
 from .timing import in_new_process
 from ..nets.vit import ViTConfig
 from ..nets.weights import random_vit
+from ..runtime.errors import InputError
 
-# %% ../../nbs/experiments/speed.ipynb #3d80107a
+# %% ../../nbs/experiments/speed.ipynb #cb737638
 def _laptop_rows(small: bool) -> Rows:
     pairs = ("drawn", "smoke") if small else ("mini-imagenet", "cpu")
     return {
         "embedding": partial(time_embedding, 2 if small else 64),
         "decoding": partial(time_decoding, *((1, (640, 480)) if small else (8, (4000, 3000)))),
         "precision": partial(time_precision, 1 if small else 16),
-        "precision's cost": partial(precision_cost, *(("studio", "smoke") if small else ("eth80", "cpu"))),
+        "precision's cost": partial(precision_cost, "studio" if small else "eth80"),
         "small ranking": partial(time_small_ranking, *((60, 6) if small else (2000, 80))),
         "large ranking": partial(
             in_new_process, partial(time_large_ranking, *((600, 20) if small else (100_000, 1000)))
@@ -42,6 +51,7 @@ def _laptop_rows(small: bool) -> Rows:
         "shortlist's cost": partial(shortlist_cost, *pairs, 5 if small else 500),
         "start": time_start,
         "fit": partial(time_fit_twice, None if small else "eth80"),
+        "sharding": partial(time_sharding, None if small else "eth80"),
     }
 
 
@@ -66,4 +76,6 @@ def _gpu_rows(small: bool = False, compiler: str = "inductor") -> Rows:
 
 def rows(scale: str) -> Rows:
     """The benchmarks."""
+    if scale == "paper" and not torch.cuda.is_available():
+        raise InputError("the benchmarks at paper scale need a CUDA GPU: use --scale cpu")
     return _gpu_rows() if scale == "paper" else _laptop_rows(small=scale == "smoke")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['time_embedding', 'time_decoding', 'time_precision', 'precision_cost']
 
-# %% ../../nbs/experiments/speed_embedding.ipynb #b9771a34
+# %% ../../nbs/experiments/speed_embedding.ipynb #33115d0b
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ from torchvision.transforms import v2
 
 from ..data.images import Picture
 from ..data.turntable import Product
-from .abc_runs import reduced_case
+from .cases import load_case
 from .harness import Figures, predictions
 from .timing import empty_cache, products, race
 from ..nets.embedding import Embedder, prepare_pixels
@@ -106,7 +106,7 @@ def time_embedding(
     rates = {f"{name}_per_second": count / each for name, each in times.items()}
     return rates | {"peak_gflops": peak / 1e9, "share_of_peak": rates["ours_per_second"] * operations / peak}
 
-# %% ../../nbs/experiments/speed_embedding.ipynb #83e25560
+# %% ../../nbs/experiments/speed_embedding.ipynb #a57234b9
 def time_decoding(count: int, size: tuple[int, int]) -> Figures:
     """Milliseconds a photo."""
     usual = v2.Compose(
@@ -125,13 +125,14 @@ def time_decoding(count: int, size: tuple[int, int]) -> Figures:
             {
                 "ours": lambda: [prepare_pixels(Picture.of(path), 224) for path in paths],
                 "image_folder": lambda: list(folder),
+                "digest": lambda: [Picture.of(path).digest for path in paths],
                 "embedding_small": partial(_embed, embedder, small),
                 "embedding_large": partial(_embed, embedder, paths),
             }
         )
     return {f"{name}_ms": 1000 * each / count for name, each in times.items()} | {"megabytes": megabytes}
 
-# %% ../../nbs/experiments/speed_embedding.ipynb #fe79fec3
+# %% ../../nbs/experiments/speed_embedding.ipynb #f0a66f44
 def time_precision(count: int, backbone: str | OwnWeights = DEFAULT_BACKBONE) -> Figures:
     """How many times faster each reduced precision is than float32, and which precision `auto` takes."""
     reduced = ["bfloat16"] + ["float16"] * (choose_compute().device.type == "cuda")
@@ -141,15 +142,17 @@ def time_precision(count: int, backbone: str | OwnWeights = DEFAULT_BACKBONE) ->
                 each: partial(_embed, Embedder(backbone, precision=each), paths)
                 for each in ["float32", *reduced]
             },
-            rounds=1,
         )
-    return {each: times["float32"] / times[each] for each in reduced} | {"chosen": choose_compute().precision}
+    return {
+        "speedups": {each: times["float32"] / times[each] for each in reduced},
+        "chosen": choose_compute().precision,
+    }
 
 
-def precision_cost(case: str, scale: str) -> Figures:
+def precision_cost(case: str) -> Figures:
     """Fit and score `fast` in float32 and in bfloat16, on the validation and test pictures together."""
-    job, answers = reduced_case(case, "val", scale), {}
-    held_out = job.test + reduced_case(case, "test", scale).test
+    job, answers = load_case(case, "val"), {}
+    held_out = job.test + load_case(case, "test").test
     for precision in ("float32", "bfloat16"):
         embedder = Embedder(precision=precision)
         predictor = fit_fast(read_views(job.catalog, job.pool.pictures, embedder))[0]

@@ -40,21 +40,18 @@ def _all_pairs_guesses(judge: Judge, held_out: HeldOut) -> Tensor:
         guesses.append(totals.argmax())
     return torch.stack(guesses)
 
-# %% ../../nbs/experiments/speed_pairs.ipynb #ac61d74e
+# %% ../../nbs/experiments/speed_pairs.ipynb #a4250e16
 @torch.no_grad()
 def _time(judge: Judge, held_out: HeldOut, photos: list[Picture]) -> dict[str, float]:
     embedder, pairs = judge.trunk.embedder, torch.arange(32) % len(held_out.references)
-    vit, pixels = (
-        judge.trunk.vit().to(embedder.compute.device),
-        torch.zeros(64, 3, embedder.size, embedder.size),
-    )
+    vit = judge.trunk.vit().to(embedder.compute.device)
+    pixels = torch.zeros(64, 3, embedder.size, embedder.size)
     vit.blocks = vit.blocks[: embedder.patch_stage + 1]
 
     def ours() -> None:
         with empty_cache():
-            held_out._replace(photos=judge.see(complete(judge.trunk.describe(photos, keep=False)))).guesses(
-                judge
-            )
+            seen = judge.see(complete(judge.trunk.describe(photos, keep=False)))
+            held_out._replace(photos=seen).guesses(judge)
 
     def classifier() -> None:
         assert judge.classifier
@@ -65,10 +62,8 @@ def _time(judge: Judge, held_out: HeldOut, photos: list[Picture]) -> dict[str, f
         with embedder.compute.autocast():
             vit(pixels.to(embedder.compute.device))
 
-    times, scale = (
-        race({"ours": ours, "classifier": classifier, "trunk": trunk}),
-        len(held_out.references) / len(pairs),
-    )
+    times = race({"ours": ours, "classifier": classifier, "trunk": trunk})
+    scale = len(held_out.references) / len(pairs)
     every_pair = {
         "cached_seconds": scale * times["classifier"],
         "whole_seconds": scale * (times["classifier"] + times["trunk"]),
@@ -77,10 +72,8 @@ def _time(judge: Judge, held_out: HeldOut, photos: list[Picture]) -> dict[str, f
 
 
 def _trained(name: str, scale: str, steps: int) -> tuple[Judge, HeldOut]:
-    task, (config, trunk) = (
-        load_task(name, "test", scale),
-        configured(scale, {"steps": steps, "discriminator_steps": 0}),
-    )
+    task = load_task(name, "test", scale)
+    config, trunk = configured(scale, {"steps": steps, "discriminator_steps": 0})
     data = TranslationData.read(task.source, references := task.labeled(30, 0), task.pool, trunk)
     run, judge = set_up(data, trunk, config, choose_compute(training=True))
     run.train()

@@ -25,14 +25,12 @@ from .timing import product_rate, race, seconds
 from ..runtime.blocks import in_blocks
 from ..runtime.devices import Compute, choose_compute
 
-# %% ../../nbs/experiments/speed_ranking.ipynb #60b1be63
+# %% ../../nbs/experiments/speed_ranking.ipynb #3cc0fbd4
 def simulate_features(pictures: int, classes: int, width: int) -> Tensor:
     """`(classes + pictures, width)`, in float16."""
     generator = torch.Generator().manual_seed(0)
-    loops, mixing = (
-        torch.randn(classes, 3, 256, generator=generator),
-        torch.randn(256, width, generator=generator) / 16,
-    )
+    loops = torch.randn(classes, 3, 256, generator=generator)
+    mixing = torch.randn(256, width, generator=generator) / 16
 
     def draw(rows: Tensor) -> Tensor:
         turn = 2 * torch.pi * torch.rand(len(rows), 1, generator=generator) * (rows >= classes)[:, None]

@@ -32,15 +32,11 @@ from ..nets.weights import random_weights
 from ..runtime.devices import choose_compute, send
 from ..runtime.dice import Dice
 
-# %% ../../nbs/experiments/speed_steps.ipynb #c1d3bcb7
+# %% ../../nbs/experiments/speed_steps.ipynb #cb934bdb
 class _Textbook:
     def __init__(self, network: nn.Module, squares: Tensor, labeled: int, device: torch.device) -> None:
-        self.network, self.squares, self.labeled, self.device = (
-            network.to(device).train(),
-            squares,
-            labeled,
-            device,
-        )
+        self.network = network.to(device).train()
+        self.squares, self.labeled, self.device = squares, labeled, device
         self.average = copy.deepcopy(network)
         self.optimizer = torch.optim.SGD(network.parameters(), 1e-3, 0.9, weight_decay=5e-4, nesterov=True)
 
@@ -63,15 +59,13 @@ class _Textbook:
             average.data.lerp_(live.data, 0.001)
         return loss.item()
 
-# %% ../../nbs/experiments/speed_steps.ipynb #ce4a70b0
+# %% ../../nbs/experiments/speed_steps.ipynb #d950751b
 def _fixmatch_step(
     backbone: str, squares: Tensor, labeled: int, compiler: str | None = None
 ) -> Callable[[], object]:
     """The threshold is 0, so that no picture is skipped."""
-    count, config = (
-        len(squares),
-        TrainerConfig(10**6, 1e-3, labeled_batch=labeled, unlabeled_batch=len(squares) - labeled),
-    )
+    count = len(squares)
+    config = TrainerConfig(10**6, 1e-3, labeled_batch=labeled, unlabeled_batch=count - labeled)
     pixels = Pixels([Picture.of("unread")] * count, squares, torch.arange(count))
     network = Classifier(load_backbone(random_weights(backbone), squares.shape[1]), classes=100)
     trainer = Trainer(
@@ -96,10 +90,8 @@ def time_fixmatch(backbone: str, size: int, labeled: int, unlabeled: int, steps:
     """Milliseconds a step."""
     import timm
 
-    compute, squares = (
-        choose_compute(training=True),
-        torch.randint(256, (labeled + unlabeled, size, size, 3), dtype=torch.uint8),
-    )
+    compute = choose_compute(training=True)
+    squares = torch.randint(256, (labeled + unlabeled, size, size, 3), dtype=torch.uint8)
     textbook = _Textbook(timm.create_model(backbone, num_classes=100), squares, labeled, compute.device)
     contenders: dict[str, Callable[[], object]] = {
         "ours": _fixmatch_step(backbone, squares, labeled),

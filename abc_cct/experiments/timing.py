@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['seconds', 'race', 'products', 'product_rate', 'empty_cache', 'in_new_process']
 
-# %% ../../nbs/experiments/timing.ipynb #e472bee5
+# %% ../../nbs/experiments/timing.ipynb #ba7e7112
 import multiprocessing
 import os
+import re
 import statistics
 import tempfile
 import time
@@ -21,6 +22,7 @@ import torch
 
 from .harness import Figures
 from ..runtime.devices import Compute, choose_compute
+from ..runtime.memory import keep_freed_memory
 
 # %% ../../nbs/experiments/timing.ipynb #45dc4e07
 def seconds(work: Callable[[], object]) -> float:
@@ -51,7 +53,7 @@ def product_rate(compute: Compute) -> float:
     multiply, operations = products(compute)
     return operations / race({"": multiply})[""]
 
-# %% ../../nbs/experiments/timing.ipynb #98b0ead6
+# %% ../../nbs/experiments/timing.ipynb #ffa9592c
 @contextmanager
 def empty_cache() -> Iterator[None]:
     """A context with a cache of its own."""
@@ -60,13 +62,10 @@ def empty_cache() -> Iterator[None]:
 
 
 def _with_peak(measure: Callable[[], Figures]) -> Figures:
+    keep_freed_memory()  # As the command line does.
     figures, status = measure(), Path("/proc/self/status")
-    lines = status.read_text().splitlines() if status.exists() else []
-    return figures | {
-        "peak_gb": next(
-            (int(line.split()[1]) * 1024 / 1e9 for line in lines if line.startswith("VmHWM")), None
-        )
-    }
+    peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return figures | {"peak_gb": int(peak[1]) * 1024 / 1e9 if peak else None}
 
 
 def in_new_process(measure: Callable[[], Figures]) -> Figures:

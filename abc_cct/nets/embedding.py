@@ -32,7 +32,7 @@ from ..runtime.errors import InputError
 from ..runtime.processes import own_share
 from ..runtime.progress import progress
 
-# %% ../../nbs/nets/embedding.ipynb #5299d482
+# %% ../../nbs/nets/embedding.ipynb #b7f68565
 class Features(NamedTuple):
     """One picture: `summary` is `(width,)`, and `patches` is `(rows, columns, channels)`."""
 
@@ -60,11 +60,8 @@ class Embedded:
         return len(self.pictures)
 
     def __add__(self, other: "Embedded") -> "Embedded":
-        summaries, busy = (
-            torch.cat([self.summaries, other.summaries]),
-            torch.cat([self.clutter, other.clutter]),
-        )
-        return Embedded(self.pictures + other.pictures, summaries, busy)
+        summaries = torch.cat([self.summaries, other.summaries])
+        return Embedded(self.pictures + other.pictures, summaries, torch.cat([self.clutter, other.clutter]))
 
     def take(self, indices: Sequence[int]) -> "Embedded":
         """The pictures at `indices`."""
@@ -95,7 +92,7 @@ def _prefetched(
             ahead = list(islice(jobs, size))
             yield [job.result() for job in batch]
 
-# %% ../../nbs/nets/embedding.ipynb #17480f19
+# %% ../../nbs/nets/embedding.ipynb #1c4d7fca
 def prepare_pixels(picture: Picture, size: int) -> tuple[str, NDArray[np.uint8], float]:
     """A new picture's digest, its square for the network, and its clutter."""
     image = picture.decode(at_least=size)
@@ -137,14 +134,11 @@ class _CachedNetwork:
         pixels = torch.from_numpy(np.stack([item.square for item in batch])).to(self.compute.device) / 255
         pixels = (pixels - pixels.new_tensor(self.backbone.mean)) / pixels.new_tensor(self.backbone.std)
         parts: list[Tensor] = []
+        with_patches, is_last = [item.wants_patches for item in batch], self.stage == self.depth - 1
         with self.compute.autocast():
-            for stage in self.backbone.stages(
-                pixels.permute(0, 3, 1, 2), last_patches=self.stage == self.depth - 1
-            ):
+            for stage in self.backbone.stages(pixels.permute(0, 3, 1, 2), last_patches=is_last):
                 if len(parts) == self.stage:
-                    grids = (
-                        stage.patches.permute(0, 2, 3, 1)[[item.wants_patches for item in batch]].half().cpu()
-                    )
+                    grids = stage.patches.permute(0, 2, 3, 1)[with_patches].half().cpu()
                 parts.append(stage.summary.half())
         summaries = torch.cat(parts, dim=1).cpu()
         if not (summaries.isfinite().all() and grids.isfinite().all()):
@@ -162,7 +156,7 @@ class _CachedNetwork:
             features.append(Features(summary, item.clutter, patches))
         return features
 
-# %% ../../nbs/nets/embedding.ipynb #01d9ad24
+# %% ../../nbs/nets/embedding.ipynb #13ec47e4
 class Embedder:
     """Pictures to features. `widths` are those of the stages in a summary."""
 
@@ -218,16 +212,16 @@ class Embedder:
 
         With a `grid`, the patches are averaged into so many rows and columns, and follow in the summary.
         """
-        if keep:
-            deque(self.stream(own_share(pictures, self.batch_size), "always" if grid else patches), maxlen=0)
-        summaries = torch.empty(
-            len(pictures), sum(self.widths) + grid**2 * self.widths[self.patch_stage], dtype=torch.float16
+        patches, width = (
+            "always" if grid else patches,
+            sum(self.widths) + grid**2 * self.widths[self.patch_stage],
         )
+        if keep and (share := own_share(pictures, self.batch_size)):
+            deque(self.stream(share, patches), maxlen=0)
+        summaries = torch.empty(len(pictures), width, dtype=torch.float16)
         busy, faults = torch.empty(len(pictures)), {}
         readable: list[Picture] = []
-        for picture, features in zip(
-            pictures, self.stream(pictures, "always" if grid else patches, keep=keep), strict=True
-        ):
+        for picture, features in zip(pictures, self.stream(pictures, patches, keep=keep), strict=True):
             if isinstance(features, UnreadablePictureError):
                 faults[picture] = features
             else:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..data.collections import Label
 from .diagnosis import Diagnosis
 
-# %% ../../nbs/recognizer/advice.ipynb #692d43b2
+# %% ../../nbs/recognizer/advice.ipynb #43d847e3
 class Advice(NamedTuple):
     """An `action`, the `reason` for it, and the products that it concerns."""
 
@@ -29,22 +29,16 @@ def _from_labels(found: Diagnosis) -> Iterator[Advice]:
             "Fit again with other photos, or with none", "The catalog alone is clearly more accurate."
         )
     recall = {label: row["recall"] for label, row in found.trial.figures["per_class"].items()}
-    if weak := sorted(
-        (label for label in found.classes if recall.get(str(label), 1) < 0.8),
-        key=lambda label: recall[str(label)],
-    ):
-        reason = (
-            "Under 80% of their labeled photos are recognized. Use `abc-cct add` with a view that was missed."
-        )
+    if weak := [label for label in found.classes if recall.get(str(label), 1) < 0.8]:
+        weak.sort(key=lambda label: recall[str(label)])
+        reason = "Under 80% of their labeled photos are recognized."
+        reason += " Use `abc-cct add` with a view that was missed."
         yield Advice("Give these a second catalog picture", reason, weak)
     if foreign := sorted(recall.keys() - {*map(str, found.classes)}):
-        yield Advice(
-            "Add these products, or mend their names",
-            "They have labeled photos, but are not in the catalog.",
-            foreign,
-        )
+        reason = "They have labeled photos, but are not in the catalog."
+        yield Advice("Add these products, or mend their names", reason, foreign)
 
-
+# %% ../../nbs/recognizer/advice.ipynb #f5ead270
 _STANDINGS = {
     "none": (
         "Photograph these, or give them a second catalog picture",

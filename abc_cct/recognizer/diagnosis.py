@@ -124,7 +124,7 @@ class Diagnosis:
             return "none" if usual else ""
         return "few" if count < usual / 3 else "many" if count > 2 * usual + 2 else ""
 
-# %% ../../nbs/recognizer/diagnosis.ipynb #cb9319d1
+# %% ../../nbs/recognizer/diagnosis.ipynb #2d4d2964
 def _distinct(labeled: Labeled, record: Record | None) -> Labeled:
     """Without exact copies, and with a word on pictures that the `record` shows were trained on."""
     rows: dict[tuple[str, Label], int] = {}
@@ -138,9 +138,8 @@ def _distinct(labeled: Labeled, record: Record | None) -> Labeled:
     if copies := [picture for row, picture in enumerate(labeled.pictures) if row not in kept]:
         warn(f"exact copies count once, which leaves out {len(copies)} such as {copies[0].name}")
     label_of = dict(rows.keys())
-    if twice := [
-        labeled.pictures[row].name for (digest, label), row in rows.items() if label != label_of[digest]
-    ]:
+    twice = [labeled.pictures[row].name for (digest, label), row in rows.items() if label != label_of[digest]]
+    if twice:
         warn(f"{len(twice)} pictures have a copy under another label, such as {twice[0]}: one must be wrong")
     trained = {photo.digest for photo in record.catalog + record.photos} if record else set()
     if seen := [labeled.pictures[row] for (digest, _), row in rows.items() if digest in trained]:
@@ -154,9 +153,8 @@ def try_on(predictor: Predictor, labeled: Labeled, embedder: Embedder, record: R
     if foreign := sorted({*map(str, labeled.labels)} - {*map(str, predictor.classes)}):
         warn(f"labels that are not in the catalog count as wrong: {', '.join(foreign)}")
     rows = []
-    for label, result in zip(
-        labeled.labels, predictor.recognize(labeled.pictures, embedder, keep=True), strict=True
-    ):
+    results = predictor.recognize(labeled.pictures, embedder, keep=True)
+    for label, result in zip(labeled.labels, results, strict=True):
         if isinstance(result, Prediction):
             rows.append((str(label), result))
         else:
@@ -167,7 +165,7 @@ def try_on(predictor: Predictor, labeled: Labeled, embedder: Embedder, record: R
 
 
 def diagnose(model: Model, labeled: Labeled | None, embedder: Embedder) -> Diagnosis:
-    """All of the above."""
+    """What a report shows. With `labeled` photos, the model and its baseline are both tried on them."""
     trial = try_on(model.predictor, labeled, embedder, model.record) if labeled else None
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given just now.
         baseline = try_on(model.baseline, labeled, embedder) if labeled and model.baseline else None

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['remove_products', 'add_products']
 
-# %% ../../nbs/recognizer/editing.ipynb #630b917e
+# %% ../../nbs/recognizer/editing.ipynb #c9b5aeb7
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -22,23 +22,24 @@ from ..nets.embedding import Embedded, Embedder
 from .fast import FastConfig, feed_pool
 from .predictor import Evidence, LinearEvidence, Predictor
 from .record import Record, make_record, portable_names
+from .views import patch_tokens
 from ..runtime.errors import InputError, warn
 
 _AXES = 4
 
-# %% ../../nbs/recognizer/editing.ipynb #1f549084
+# %% ../../nbs/recognizer/editing.ipynb #c225d579
+def _templates_at(old: Discriminant, rows: Tensor) -> Discriminant:
+    return Discriminant(old.metric, old.means[rows], old.owners[rows], old.support[rows], old.baseline[rows])
+
+
 def _keep(evidence: Evidence, kept: Tensor) -> Evidence:
-    old = evidence.discriminant
-    rows = torch.isin(old.owners, kept)
-    axes = old.means[rows].flatten(0, 1).any(dim=0) | (evidence.usual is not None)
+    left = _templates_at(evidence.discriminant, torch.isin(evidence.discriminant.owners, kept))
+    axes = left.means.flatten(0, 1).any(dim=0) | (evidence.usual is not None)
     axes[0] = True  # A single picture, once centered, has no direction at all.
-    owners = torch.searchsorted(kept, old.owners[rows])
-    new = Discriminant(
-        old.metric[axes][:, axes], old.means[rows][..., axes], owners, old.support[rows], old.baseline[rows]
-    )
-    return Evidence(
-        replace(evidence.projection, basis=evidence.projection.basis[:, axes]), new, evidence.usual
-    )
+    owners = torch.searchsorted(kept, left.owners)
+    left = replace(left, metric=left.metric[axes][:, axes], means=left.means[..., axes], owners=owners)
+    projection = replace(evidence.projection, basis=evidence.projection.basis[:, axes])
+    return Evidence(projection, left, evidence.usual)
 
 
 def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:
@@ -54,17 +55,12 @@ def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:
     patches = predictor.patches and _keep(predictor.patches, kept)
     return replace(predictor, classes=[predictor.classes[row] for row in rows], whole=whole, patches=patches)
 
-# %% ../../nbs/recognizer/editing.ipynb #7744db7b
+# %% ../../nbs/recognizer/editing.ipynb #d726198a
 def _with_templates(old: Discriminant, places: Tensor, owners: Tensor) -> Discriminant:
     """Empty templates for `owners`, after the old ones."""
     means, extra = pad(old.means, (0, 0, 0, 0, 0, len(owners))), (0, len(owners))
-    return Discriminant(
-        old.metric,
-        means,
-        torch.cat([places[old.owners], owners]),
-        pad(old.support, extra),
-        pad(old.baseline, extra),
-    )
+    owners = torch.cat([places[old.owners], owners])
+    return Discriminant(old.metric, means, owners, pad(old.support, extra), pad(old.baseline, extra))
 
 
 def _grow_whole(
@@ -74,18 +70,10 @@ def _grow_whole(
     projection = old.projection.widened(data.catalog.summaries, most=_AXES * len(labels.unique()))
     projection = projection.widened(data.pool.summaries[:2000], most=_AXES * len(labels[is_new].unique()))
     grown = _with_templates(old.discriminant, places, labels[is_new].unique())
-    axes, rows = (
-        projection.basis.shape[1] - len(grown.metric),
-        grown.owners.argsort(),
-    )  # Template k is class k.
+    grown = _templates_at(grown, grown.owners.argsort())  # Template k is class k.
+    axes = projection.basis.shape[1] - len(grown.metric)
     metric = torch.block_diag(grown.metric, torch.eye(axes) * grown.metric.norm(dim=1).median())
-    prior = Discriminant(
-        metric,
-        pad(grown.means[rows], (0, axes)),
-        grown.owners[rows],
-        grown.support[rows],
-        grown.baseline[rows],
-    )
+    prior = replace(grown, metric=metric, means=pad(grown.means, (0, axes)))
     view = View.of_whole_pictures(projection(data.catalog.summaries), labels, projection(data.pool.summaries))
     return Evidence(projection, prior), replace(view, owners=prior.owners, prior=prior)
 
@@ -95,12 +83,12 @@ def _grow_patches(
 ) -> View:
     rows = data.pool.clutter.nonzero()[:, 0]
     pictures = data.catalog.pictures + data.pool.take(rows.tolist()).pictures
-    tokens = torch.stack([old.projection(patches).half() for patches in embedder.patches(pictures)])
+    tokens = patch_tokens(pictures, old.projection, embedder)
     prior, count = _with_templates(old.discriminant, places, labels), len(labels)
     templates = len(old.discriminant.owners) + torch.arange(count)
     return View(choose_parts(tokens[:count], old.usual), templates, prior.owners, tokens[count:], rows, prior)
 
-# %% ../../nbs/recognizer/editing.ipynb #a3ac245a
+# %% ../../nbs/recognizer/editing.ipynb #cec56649
 def _imprint(
     head: LinearEvidence, places: Tensor, labels: Tensor, summaries: Tensor, count: int
 ) -> LinearEvidence:
@@ -115,7 +103,7 @@ def _imprint(
     bias[taught] = (levels - weight @ head.center)[taught]
     return replace(head, weight=weight, bias=bias)
 
-
+# %% ../../nbs/recognizer/editing.ipynb #d35171c4
 def add_products(
     predictor: Predictor, data: TrainingSet[Embedded], embedder: Embedder
 ) -> tuple[Predictor, Record]:
@@ -128,14 +116,11 @@ def add_products(
         if len(data.pool):
             warn("the pool was not used: a model of the paper recipe learns from one only in fit")
         head = _imprint(predictor.whole, places, labels, data.catalog.summaries, len(classes))
-        return replace(predictor, classes=classes, whole=head), Record(
-            [], [], portable_names([each.name for each in data.skipped])
-        )
+        skipped = portable_names([each.name for each in data.skipped])
+        return replace(predictor, classes=classes, whole=head), Record([], [], skipped)
 
     whole, view = _grow_whole(predictor.whole, places, labels, data)
-    patch_view = (
-        _grow_patches(predictor.patches, places, labels, data, embedder) if predictor.patches else None
-    )
+    patch_view = predictor.patches and _grow_patches(predictor.patches, places, labels, data, embedder)
     config = FastConfig(SelfTrainingConfig(balance=0, baseline=False, patch_weight=predictor.patch_weight))
     learner = SelfTrainer(view, config.learner, patch_view, data.pool.clutter)
     record = make_record(replace(data, classes=classes), feed_pool(learner, data, config), learner.labels)

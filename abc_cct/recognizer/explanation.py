@@ -21,17 +21,15 @@ from .predictor import Prediction, Predictor
 
 _CELLS = 7
 
-# %% ../../nbs/recognizer/explanation.ipynb #52994cb3
+# %% ../../nbs/recognizer/explanation.ipynb #6ae9944a
 def _what_matched(
     photo: Picture, predictor: Predictor, embedder: Embedder
 ) -> tuple[Prediction, NDArray[np.float64]]:
     """The prediction, and for each class what each cell adds to its logit: `(classes, 7, 7)`."""
     square = letterbox(photo.decode(at_least=embedder.size), embedder.size)
     blurred = np.asarray(Image.fromarray(square).filter(ImageFilter.GaussianBlur(embedder.size / 5)))
-    edges, corners = (
-        np.linspace(0, embedder.size, _CELLS + 1).astype(int),
-        list(product(range(_CELLS - 1), repeat=2)),
-    )
+    edges = np.linspace(0, embedder.size, _CELLS + 1).astype(int)
+    corners = list(product(range(_CELLS - 1), repeat=2))
     pictures = [photo]
     for row, column in corners:
         window, hidden = np.s_[edges[row] : edges[row + 2], edges[column] : edges[column + 2]], square.copy()
@@ -49,32 +47,25 @@ def _what_matched(
         covers[row : row + 2, column : column + 2] += 1
     return results[0], total / covers
 
-# %% ../../nbs/recognizer/explanation.ipynb #55ba4c1f
+# %% ../../nbs/recognizer/explanation.ipynb #d2cd7d93
 def plot_explanation(photo: Picture, predictor: Predictor, embedder: Embedder, found: Diagnosis) -> Figure:
     """The photo, and each top product's picture above the photo lit where it speaks for that product."""
     prediction, maps = _what_matched(photo, predictor, embedder)
-    top, square = (
-        [(prediction.label, prediction.confidence), *prediction.alternatives],
-        letterbox(photo.decode(224), 224),
-    )
+    top = [(prediction.label, prediction.confidence), *prediction.alternatives]
+    square = letterbox(photo.decode(224), 224)
     maps = maps[[predictor.classes.index(label) for label, _ in top]].clip(min=0)
     figure = NotebookFigure(3.2 + 1.6 * len(top), 3.5)
     grid = figure.add_gridspec(2, 2 + len(top))
-    large = figure.add_subplot(
-        grid[:, :2], title="known" if prediction.known else "seems not to be in the catalog"
-    )
-    large.imshow(square)
-    for column, ((label, confidence), cells) in enumerate(
-        zip(top, maps / max(maps.max(), 1e-9), strict=True), 2
-    ):
+    verdict = "known" if prediction.known else "seems not to be in the catalog"
+    figure.add_subplot(grid[:, :2], title=verdict).imshow(square)
+    maps /= max(maps.max(), 1e-9)
+    for column, ((label, confidence), cells) in enumerate(zip(top, maps, strict=True), 2):
         above, below = (figure.add_subplot(grid[row, column]) for row in (0, 1))
         above.set_title(f"{short(label, 22)}\n{confidence:.1%}", fontsize=9)
         if cover := catalog_picture(found, label):
             above.imshow(cover, interpolation="bicubic")
-        light = np.asarray(
-            Image.fromarray(cells.astype(np.float32)).resize((224, 224), Image.Resampling.BICUBIC)
-        )
-        below.imshow(square / 255 * (0.15 + 0.85 * light.clip(0, 1))[..., None])
+        light = Image.fromarray(cells.astype(np.float32)).resize((224, 224), Image.Resampling.BICUBIC)
+        below.imshow(square / 255 * (0.15 + 0.85 * np.asarray(light).clip(0, 1))[..., None])
     for axes in figure.axes:
         axes.axis("off")
     return figure

@@ -58,14 +58,13 @@ def catalog_picture(found: Diagnosis, label: Label) -> Image.Image | None:
     encoded = found.covers.get(str(label))
     return Image.open(io.BytesIO(base64.b64decode(encoded))) if encoded else None
 
-# %% ../../nbs/recognizer/figures.ipynb #a486caeb
+# %% ../../nbs/recognizer/figures.ipynb #65dfb7da
 def plot_pseudo_labels(found: Diagnosis) -> Figure:
     """How many pool photos had been fed at each step of `fit`, and how many had a pseudo-label."""
     (figure, axes), history = _axes(), found.record.history if found.record else []
     steps, fed = [each.step + 1 for each in history], np.array([each.fed for each in history])
-    axes.fill_between(
-        steps, fed * [each.pseudo_labeled or 0 for each in history], color=_COLORS[""], label="pseudo-labeled"
-    )
+    labeled = fed * [each.pseudo_labeled or 0 for each in history]
+    axes.fill_between(steps, labeled, color=_COLORS[""], label="pseudo-labeled")
     axes.plot(steps, fed, color="black", label="fed")
     axes.set(xlabel="training step", ylabel="pool photos", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -76,10 +75,8 @@ def plot_pseudo_labels(found: Diagnosis) -> Figure:
 def plot_shares(found: Diagnosis) -> Figure:
     """How many photos each product drew, the most first. Unusual ones are colored."""
     (figure, axes), order = _axes(), sorted(found.classes, key=lambda label: -len(found.photos[label]))
-    counts, colors = (
-        [len(found.photos[label]) for label in order],
-        [_COLORS[found.standing(label)] for label in order],
-    )
+    counts = [len(found.photos[label]) for label in order]
+    colors = [_COLORS[found.standing(label)] for label in order]
     axes.bar(range(1, len(order) + 1), counts, width=0.85 if len(order) < 100 else 1, color=colors)
     if absent := [place for place, label in enumerate(order, 1) if found.standing(label) == "none"]:
         axes.plot(absent, [0] * len(absent), "x", color=_COLORS["none"], clip_on=False)
@@ -98,9 +95,8 @@ def plot_confusions(found: Diagnosis, most: int = 8) -> Figure:
     pairs = found.trial.confusions[:most]
     figure, axes = _axes(0.8 + 0.4 * max(1, len(pairs)))
     axes.barh(range(len(pairs)), [pair.value for pair in pairs], color=_COLORS["many"])
-    axes.set_yticks(
-        range(len(pairs)), [f"{short(pair.first)}\nas {short(pair.second)}" for pair in pairs], fontsize=8
-    )
+    names = [f"{short(pair.first)}\nas {short(pair.second)}" for pair in pairs]
+    axes.set_yticks(range(len(pairs)), names, fontsize=8)
     axes.set(
         xlabel="labeled photos",
         xlim=(0, pairs[0].value if pairs else 1),

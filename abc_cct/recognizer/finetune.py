@@ -35,13 +35,12 @@ from ..runtime.errors import warn
 from ..runtime.processes import Processes
 from ..scoring.projection import Projection
 
-# %% ../../nbs/recognizer/finetune.ipynb #8b410894
+# %% ../../nbs/recognizer/finetune.ipynb #17d4ced3
 class _Neck(nn.Module):
     def __init__(self, evidence: Evidence) -> None:
         super().__init__()
-        tensors = asdict(evidence.projection) | {
-            "basis": evidence.projection.basis @ evidence.discriminant.metric
-        }
+        tensors = asdict(evidence.projection)
+        tensors["basis"] = evidence.projection.basis @ evidence.discriminant.metric
         self._widths = tensors.pop("widths")  # These stay on the host.
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor)
@@ -60,7 +59,7 @@ def _as_network(predictor: Predictor, embedder: Embedder) -> Classifier:
     network.head.bias.copy_(-baseline / predictor.temperature)
     return network
 
-# %% ../../nbs/recognizer/finetune.ipynb #3aa1f215
+# %% ../../nbs/recognizer/finetune.ipynb #e653b67a
 @dataclass(frozen=True)
 class FinetuneConfig(CurriculumConfig):
     """The rate is a usual one for a pretrained ViT under SGD, and has not been tuned."""
@@ -79,7 +78,7 @@ def fit_finetune(
     compute: Compute,
     checkpoint: Checkpoint | None = None,
 ) -> tuple[Embedder, Predictor, Record]:
-    """The three steps above. Gives an embedder with the trained backbone, and what `fast` makes of it."""
+    """An embedder with the trained backbone, and the predictor and record that `fast` makes with it."""
     views = read_views(catalog, pool, embedder)
     predictor, record = fit_fast(views)
     found = views.data
@@ -98,9 +97,8 @@ def fit_finetune(
         _as_network(predictor, embedder), FixMatch(), data.catalog, data.labels, data.pool, config, compute
     )
     curriculum = config.curriculum(RankOnce(lambda: order), len(order), len(data.classes))
-    train_resumably(
-        curriculum, trainer, checkpoint, {"recipe": "finetune", "backbone": embedder.weights.digest}
-    )
+    job = {"recipe": "finetune", "backbone": embedder.weights.digest}
+    train_resumably(curriculum, trainer, checkpoint, job)
 
     weights = OwnWeights.of(trainer.descent.averaged().trunk, embedder.weights)
     tuned = Embedder(weights, embedder.size, str(embedder.compute.device), embedder.compute.precision)

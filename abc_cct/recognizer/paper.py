@@ -45,7 +45,7 @@ class PaperConfig(CurriculumConfig):
         super().__post_init__()
         check_choice("distance", self.distance, ("angle", "local", "global", "random"))
 
-# %% ../../nbs/recognizer/paper.ipynb #04c6cb00
+# %% ../../nbs/recognizer/paper.ipynb #bffdd6ea
 def assemble(
     data: TrainingSet[Pixels], backbone: Backbone, method: Method, config: PaperConfig, compute: Compute
 ) -> tuple[Curriculum, Trainer[Classifier]]:
@@ -77,17 +77,10 @@ def fit_paper(
     curriculum, trainer = assemble(data, backbone, FixMatch(), config, compute)
     train_resumably(curriculum, trainer, checkpoint, {"recipe": "paper", "backbone": weights.digest})
     network, features = trainer.descent.averaged(), trainer.features(trainer.catalog)
-    weight, bias, center = (
-        network.head.weight.detach().cpu(),
-        network.head.bias.detach().cpu(),
-        features.mean(dim=0),
-    )
-    head = LinearEvidence(
-        weight, bias, center, rise=((features - center) * weight[data.labels]).sum(dim=1).mean()
-    )
+    weight, bias = network.head.weight.detach().cpu(), network.head.bias.detach().cpu()
+    center = features.mean(dim=0)
+    rise = ((features - center) * weight[data.labels]).sum(dim=1).mean()
+    head = LinearEvidence(weight, bias, center, rise)
     predictor = Predictor(data.classes, head, patches=None, temperature=1.0, threshold=None)
-    return (
-        OwnWeights.of(network.trunk, weights),
-        predictor,
-        make_record(data, curriculum, trainer.pseudo_labels),
-    )
+    record = make_record(data, curriculum, trainer.pseudo_labels)
+    return OwnWeights.of(network.trunk, weights), predictor, record

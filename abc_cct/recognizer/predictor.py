@@ -20,7 +20,7 @@ from ..nets.embedding import Embedder, Features
 from ..scoring.fusion import fuse
 from ..scoring.projection import Projection
 
-# %% ../../nbs/recognizer/predictor.ipynb #e02b1fa9
+# %% ../../nbs/recognizer/predictor.ipynb #79ebef20
 @dataclass(frozen=True)
 class Evidence:
     """From one kind of backbone feature to a score for each class.
@@ -34,9 +34,8 @@ class Evidence:
 
     def scores(self, tokens: Tensor) -> Tensor:
         """One photo's `(tokens, channels)` to `(1, classes)`."""
-        return self.discriminant.class_scores(
-            self.discriminant.template_scores(self.projection(tokens)[None])
-        )
+        by_template = self.discriminant.template_scores(self.projection(tokens)[None])
+        return self.discriminant.class_scores(by_template)
 
     def familiarity(self, summary: Tensor) -> float:
         """The share of a photo that the projection explains."""
@@ -80,7 +79,7 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/recognizer/predictor.ipynb #3f59e99b
+# %% ../../nbs/recognizer/predictor.ipynb #ac1f39b3
 @dataclass(frozen=True)
 class Predictor:
     """A fitted recognizer without its backbone."""
@@ -98,14 +97,10 @@ class Predictor:
         if self.patches and photo.patches is not None:
             patch_scores = self.patches.scores(photo.patches.flatten(0, 1))
             scores = fuse(scores, patch_scores, scores.new_tensor([self.patch_weight * photo.clutter]))
-        probabilities, score = (
-            (scores[0].double() / self.temperature).softmax(dim=0).numpy(),
-            float(scores.max()),
-        )
-        score *= self.whole.familiarity(photo.summary)
-        top = [
-            (self.classes[n], float(probabilities[n])) for n in np.argsort(-probabilities, kind="stable")[:3]
-        ]
+        probabilities = (scores[0].double() / self.temperature).softmax(dim=0).numpy()
+        score = float(scores.max()) * self.whole.familiarity(photo.summary)
+        likeliest = np.argsort(-probabilities, kind="stable")[:3]
+        top = [(self.classes[index], float(probabilities[index])) for index in likeliest]
         known = top[0][1] > 0.5 if self.threshold is None else score > self.threshold
         return Prediction(name, *top[0], known, top[1:], score, probabilities)
 

@@ -38,7 +38,7 @@ from ..runtime.errors import InputError, InputWarning, check_choice
 _TRAINING = ["steps", "learning_rate", "batch_size", "seed"]
 _OPTIONS = {"fast": [], "finetune": _TRAINING, "paper": [*_TRAINING, "distance", "pretrained"]}
 
-# %% ../../nbs/recognizer/recipes.ipynb #0d485297
+# %% ../../nbs/recognizer/recipes.ipynb #e677ab5b
 @dataclass(frozen=True)
 class Recipe:
     """The settings of a `Recognizer`, checked. `None` stands for the recipe's default."""
@@ -59,10 +59,8 @@ class Recipe:
         check_choice("recipe", self.recipe, _OPTIONS)
         if ignored := [name for name in self._given() if name not in _OPTIONS[self.recipe]]:
             raise InputError(f"the {self.recipe} recipe has no use for {', '.join(ignored)}")
-        if self.batch_size is not None and not (
-            isinstance(self.batch_size, Integral) and self.batch_size > 0
-        ):
-            raise InputError(f"batch_size must be a whole number above 0, not {self.batch_size!r}")
+        if (size := self.batch_size) is not None and not (isinstance(size, Integral) and size > 0):
+            raise InputError(f"batch_size must be a whole number above 0, not {size!r}")
 
     @property
     def trains(self) -> bool:
@@ -70,13 +68,11 @@ class Recipe:
         return self.recipe != "fast"
 
     def _given(self) -> dict[str, Any]:
-        given = {
-            name: value
-            for name in _OPTIONS["paper"]
-            if (value := getattr(self, name)) != getattr(Recipe, name)
-        }
+        values = {name: getattr(self, name) for name in _OPTIONS["paper"]}
         return {
-            name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in values.items()
+            if value != getattr(Recipe, name)
         }
 
     def settings(self) -> dict[str, Any]:
@@ -105,9 +101,8 @@ class Recipe:
             return Embedder(network, size, self.device, self.precision), predictor, record
         embedder = Embedder(name, self.size, self.device, self.precision)
         if self.recipe == "finetune":
-            return fit_finetune(
-                catalog, pool, embedder, FinetuneConfig(**self._config()), compute, checkpoint
-            )
+            tuning = FinetuneConfig(**self._config())
+            return fit_finetune(catalog, pool, embedder, tuning, compute, checkpoint)
         return embedder, *fit_fast(read_views(catalog, pool, embedder))
 
     def fit(

@@ -32,7 +32,7 @@ from ..runtime.estimator import Estimator
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../nbs/recognizer/recognizer.ipynb #b115b762
+# %% ../../nbs/recognizer/recognizer.ipynb #d48c8c5a
 def _read_pool(pool: Source | None) -> list[Picture]:
     photos = [] if pool is None else read_unlabeled(pool)
     if pool is not None and not photos:
@@ -108,9 +108,8 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         self, catalog: Source, labels: Iterable[Any] | None = None, *, pool: Source | None = None
     ) -> Self:
         """Learn new products, or more pictures of known ones. A `pool` teaches only these."""
-        self._learned = add_to_model(
-            self._fitted(), read_labeled(catalog, labels), _read_pool(pool), self._embedder
-        )
+        model, labeled = self._fitted(), read_labeled(catalog, labels)
+        self._learned = add_to_model(model, labeled, _read_pool(pool), self._embedder)
         return self
 
     def remove(self, *labels: Label | Iterable[Label]) -> Self:
@@ -141,9 +140,8 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
 
     def evaluate(self, photos: Source, labels: Iterable[Any] | None = None) -> dict[str, Any]:
         """Accuracy with its 95% interval, macro F1, calibration and per-class figures."""
-        return try_on(
-            self._fitted().predictor, read_labeled(photos, labels), self._embedder, self.record_
-        ).figures
+        model, labeled = self._fitted(), read_labeled(photos, labels)
+        return try_on(model.predictor, labeled, self._embedder, model.record).figures
 
     def score(self, photos: Source, labels: Iterable[Any] | None = None) -> float:
         """Accuracy, as a fraction."""
@@ -182,14 +180,12 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     ) -> Self:
         """Open a saved model. `backbone` says where the same weights are, if they have moved."""
         model = load_model(Path(folder).expanduser())
-        embedder = model.backbone.embedder(
-            None if backbone is None else os.fspath(backbone), device, precision
-        )
+        elsewhere = None if backbone is None else os.fspath(backbone)
+        embedder = model.backbone.embedder(elsewhere, device, precision)
         model = replace(model, backbone=BackboneIdentity.of(embedder))
         loaded = cls(backbone=model.backbone.name, size=embedder.size, device=device, precision=precision)
-        loaded.set_params(
-            **{name: model.settings[name] for name in model.settings.keys() & loaded.get_params()}
-        )
+        names = model.settings.keys() & loaded.get_params()
+        loaded.set_params(**{name: model.settings[name] for name in names})
         loaded._learned, loaded._embedder = model, embedder
         return loaded
 

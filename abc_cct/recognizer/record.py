@@ -21,7 +21,7 @@ from ..data.collections import Label
 from ..learners.learner import Progress
 from ..learners.training_set import TrainingSet
 
-# %% ../../nbs/recognizer/record.ipynb #290ad270
+# %% ../../nbs/recognizer/record.ipynb #a92484d6
 @dataclass(frozen=True)
 class FedPhoto:
     """A pool photo, with the SHA-256 of its content. A stranger's `label` is `None`."""
@@ -52,9 +52,8 @@ class Record:
 
     def without(self, labels: Container[Label | None]) -> "Record":
         """With no trace of these products' pictures."""
-        photos, catalog = (
-            [each for each in part if each.label not in labels] for part in (self.photos, self.catalog)
-        )
+        photos = [each for each in self.photos if each.label not in labels]
+        catalog = [each for each in self.catalog if each.label not in labels]
         kept = {each.digest for each in photos + catalog}
         thumbnails = {digest: small for digest, small in self.thumbnails.items() if digest in kept}
         return replace(self, photos=photos, catalog=catalog, thumbnails=thumbnails)

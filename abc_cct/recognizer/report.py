@@ -21,7 +21,7 @@ from ..runtime.errors import InputError
 from ..runtime.files import check_writable, write_atomically
 from ..scoring.metrics import format_accuracy
 
-# %% ../../nbs/recognizer/report.ipynb #2cf4648e
+# %% ../../nbs/recognizer/report.ipynb #ad08c2dd
 def _with_code(text: str) -> Markup:
     parts = enumerate(text.split("`"))
     return Markup().join(Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in parts)
@@ -53,7 +53,7 @@ def check_report_path(path: Path) -> None:
 
 
 def write_report(found: Diagnosis, path: Path) -> None:
-    """Write the page."""
+    """Write the page, with those figures that the record has something for."""
     check_report_path(path)
     plots = {}
     if found.had_pool:
@@ -63,7 +63,6 @@ def write_report(found: Diagnosis, path: Path) -> None:
     figures = {
         title: base64.b64encode(as_png(plot(found), dpi=160)).decode() for title, plot in plots.items()
     }
-    page = _render(
-        REPORT, found, figures=figures, rows={str(label): row for row, label in enumerate(found.classes)}
-    )
+    rows = {str(label): row for row, label in enumerate(found.classes)}
+    page = _render(REPORT, found, figures=figures, rows=rows)
     write_atomically(path, page.encode(errors="replace"))

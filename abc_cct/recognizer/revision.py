@@ -21,7 +21,7 @@ from .storage import Model
 from .thumbnails import illustrated
 from ..runtime.errors import InputError, warn
 
-# %% ../../nbs/recognizer/revision.ipynb #535db904
+# %% ../../nbs/recognizer/revision.ipynb #5eb3cb31
 def _in_terms_of(classes: Sequence[Label], catalog: Labeled) -> Labeled:
     """The catalog with labels of the same type as `classes`."""
     if isinstance(classes[0], str):
@@ -40,12 +40,11 @@ def _find_products(classes: Sequence[Label], labels: Collection[Label]) -> set[L
         nearest = sorted(
             by_text, key=lambda name: -difflib.SequenceMatcher(None, name.lower(), unknown[0].lower()).ratio()
         )
-        raise InputError(
-            f"there is no product {unknown[0]!r}; the nearest are {', '.join(map(repr, nearest[:3]))}"
-        )
+        names = ", ".join(map(repr, nearest[:3]))
+        raise InputError(f"there is no product {unknown[0]!r}; the nearest are {names}")
     return {by_text[text] for text in texts}
 
-# %% ../../nbs/recognizer/revision.ipynb #94a65736
+# %% ../../nbs/recognizer/revision.ipynb #ed607c5f
 def _unlearned(data: TrainingSet[Embedded], record: Record) -> TrainingSet[Embedded]:
     owner, rows = {each.digest: each.label for each in record.catalog}, []
     for row, (picture, index) in enumerate(zip(data.catalog.pictures, data.labels.tolist(), strict=True)):
@@ -61,9 +60,8 @@ def _unlearned(data: TrainingSet[Embedded], record: Record) -> TrainingSet[Embed
 
 def _warn_of_shadows(model: Model, learned: Record, new: set[Label]) -> None:
     """An old product that trained on a new one's photos keeps them, and only a new fit undoes that."""
-    before = (
-        {each.digest for each in model.record.photos if each.label is not None} if model.record else set()
-    )
+    photos = model.record.photos if model.record else []
+    before = {each.digest for each in photos if each.label is not None}
     if new and (again := sum(each.digest in before for each in learned.photos)):
         warn(
             f"{again} of these photos were learned as other products before; if they show new ones, fit again"
@@ -73,7 +71,7 @@ def _warn_of_shadows(model: Model, learned: Record, new: set[Label]) -> None:
             f"no pool photo was assigned to {', '.join(map(str, unseen))}; if the pool shows them, fit again"
         )
 
-# %% ../../nbs/recognizer/revision.ipynb #2c1700b6
+# %% ../../nbs/recognizer/revision.ipynb #95cd4eeb
 def add_to_model(model: Model, catalog: Labeled, pool: Sequence[Picture], embedder: Embedder) -> Model:
     """The model with these products, or with these further pictures of them."""
     catalog = _in_terms_of(model.predictor.classes, catalog)
@@ -88,9 +86,8 @@ def add_to_model(model: Model, catalog: Labeled, pool: Sequence[Picture], embedd
 
     predictor, learned = add_products(model.predictor, data, embedder)
     _warn_of_shadows(model, learned, new)
-    baseline = (
-        model.baseline and add_products(model.baseline, replace(data, pool=data.pool.take([])), embedder)[0]
-    )
+    without_pool = replace(data, pool=data.pool.take([]))
+    baseline = model.baseline and add_products(model.baseline, without_pool, embedder)[0]
     record = model.record and illustrated(model.record.followed_by(learned), catalog, pool)
     return replace(model, predictor=predictor, record=record, baseline=baseline)
 
@@ -98,10 +95,7 @@ def add_to_model(model: Model, catalog: Labeled, pool: Sequence[Picture], embedd
 def remove_from_model(model: Model, labels: Collection[Label]) -> Model:
     """The model without these products."""
     gone = _find_products(model.predictor.classes, labels)
-    predictor, baseline = (
-        remove_products(model.predictor, gone),
-        model.baseline and remove_products(model.baseline, gone),
-    )
-    return replace(
-        model, predictor=predictor, record=model.record and model.record.without(gone), baseline=baseline
-    )
+    predictor = remove_products(model.predictor, gone)
+    baseline = model.baseline and remove_products(model.baseline, gone)
+    record = model.record and model.record.without(gone)
+    return replace(model, predictor=predictor, record=record, baseline=baseline)

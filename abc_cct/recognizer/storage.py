@@ -37,7 +37,7 @@ class Model:
     record: Record | None
     baseline: Predictor | None = None
 
-# %% ../../nbs/recognizer/storage.ipynb #db0f6d81
+# %% ../../nbs/recognizer/storage.ipynb #91bea545
 def _scalars(predictor: Predictor) -> dict[str, Any]:
     return {name: value for name, value in vars(predictor).items() if name not in ("whole", "patches")}
 
@@ -48,10 +48,8 @@ def _tensors(predictor: Predictor) -> dict[str, Tensor]:
         if isinstance(evidence, LinearEvidence):
             parts[f"{kind}.head"] = evidence
         elif evidence:
-            parts |= {
-                f"{kind}.projection": evidence.projection,
-                f"{kind}.discriminant": evidence.discriminant,
-            }
+            parts[f"{kind}.projection"] = evidence.projection
+            parts[f"{kind}.discriminant"] = evidence.discriminant
     tensors = {f"{part}.{name}": tensor for part in parts for name, tensor in asdict(parts[part]).items()}
     if predictor.patches and predictor.patches.usual is not None:
         tensors["patches.usual"] = predictor.patches.usual
@@ -75,16 +73,15 @@ def save_model(model: Model, folder: Path) -> None:
         contents["record.json"] = json.dumps(asdict(model.record)).encode()
     RECOGNIZER.save(folder, header, contents)
 
-# %% ../../nbs/recognizer/storage.ipynb #d4fca3a5
+# %% ../../nbs/recognizer/storage.ipynb #67937f33
 def _fields(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
 
 def _evidence(tensors: dict[str, Tensor], kind: str) -> Evidence:
-    projection, discriminant = (
-        _fields(tensors, f"{kind}.{part}.") for part in ("projection", "discriminant")
-    )
-    return Evidence(Projection(**projection), Discriminant(**discriminant), tensors.get(f"{kind}.usual"))
+    projection = Projection(**_fields(tensors, f"{kind}.projection."))
+    discriminant = Discriminant(**_fields(tensors, f"{kind}.discriminant."))
+    return Evidence(projection, discriminant, tensors.get(f"{kind}.usual"))
 
 
 def _predictor(content: bytes, header: dict[str, Any]) -> Predictor:
@@ -92,9 +89,8 @@ def _predictor(content: bytes, header: dict[str, Any]) -> Predictor:
     head = _fields(tensors, "whole.head.")
     whole = LinearEvidence(**head) if head else _evidence(tensors, "whole")
     patches = _evidence(tensors, "patches") if "patches.projection.basis" in tensors else None
-    if len(set(header["classes"])) != len(
-        whole.discriminant.owners if isinstance(whole, Evidence) else whole.bias
-    ):
+    rows = whole.discriminant.owners if isinstance(whole, Evidence) else whole.bias
+    if len(set(header["classes"])) != len(rows):
         raise ValueError("its classes do not match its tensors")
     threshold = None if header["threshold"] is None else float(header["threshold"])
     temperature, patch_weight = float(header["temperature"]), float(header["patch_weight"])

@@ -22,12 +22,11 @@ from ..runtime.progress import progress
 
 _MOST, _STRANGERS, _SIDE = 6000, 24, 72
 
-# %% ../../nbs/recognizer/thumbnails.ipynb #1eb19e66
+# %% ../../nbs/recognizer/thumbnails.ipynb #7054f47b
 def thumbnail(picture: Picture) -> str:
     """A small square JPEG, in Base64. It carries none of the original's metadata."""
-    Image.fromarray(letterbox(picture.decode(at_least=_SIDE), _SIDE)).save(
-        jpeg := io.BytesIO(), "JPEG", quality=70, optimize=True
-    )
+    square, jpeg = letterbox(picture.decode(at_least=_SIDE), _SIDE), io.BytesIO()
+    Image.fromarray(square).save(jpeg, "JPEG", quality=70, optimize=True)
     return base64.b64encode(jpeg.getvalue()).decode()
 
 
@@ -60,10 +59,9 @@ def illustrated(record: Record, catalog: Labeled, pool: Sequence[Picture], most:
     names = portable_names([picture.name for picture in catalog.pictures])
     for name, picture, label in zip(names, catalog.pictures, catalog.labels, strict=True):
         with suppress(UnreadablePictureError):
-            picture.decode(at_least=_SIDE)
+            picture.decode(at_least=_SIDE)  # A damaged file has a digest too.
             pictures[picture.digest], listed[picture.digest] = picture, FedPhoto(name, picture.digest, label)
     record = replace(record, catalog=list(listed.values()))
     wanted = progress(_wanted(record, pictures.keys() | record.thumbnails.keys(), most), "Making thumbnails")
-    return replace(
-        record, thumbnails={each: record.thumbnails.get(each) or thumbnail(pictures[each]) for each in wanted}
-    )
+    thumbnails = {each: record.thumbnails.get(each) or thumbnail(pictures[each]) for each in wanted}
+    return replace(record, thumbnails=thumbnails)
