@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from ..data.augment import contrastive
 from ..learners.batches import Batch, Outcome, together
 
-# %% ../../nbs/baselines/scan.ipynb #cedce1f5
+# %% ../../nbs/baselines/scan.ipynb #ab40dfef
 def _scan_loss(logits: Tensor, neighbor_logits: Tensor, entropy_weight: float) -> Tensor:
     """Of pictures and a neighbor of each."""
     agreement = (logits.log_softmax(dim=1) + neighbor_logits.log_softmax(dim=1)).logsumexp(dim=1)
@@ -31,6 +31,7 @@ class SCAN:
     entropy_weight: float = 5.0
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        """The loss on each unlabeled picture and one of its neighbors."""
         anchors = batch.unlabeled
         choices = (anchors.dice.uniform(len(anchors.indices), 1)[:, 0] * self.neighbors.shape[1]).long()
         neighbors = anchors.at(self.neighbors[anchors.indices, choices])
@@ -45,6 +46,7 @@ class SelfLabeling:
     threshold: float = 0.99
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        """Confident pictures teach their strong views, and each group weighs the same."""
         with torch.no_grad():
             confidence, groups = (probabilities := network(batch.unlabeled.weak()).softmax(dim=1)).max(dim=1)
         members = one_hot(groups, probabilities.shape[1]) * (confidence >= self.threshold)[:, None]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Pairs', 'PairSampler', 'ByLabel', 'ByMates', 'assigned_scores', 'check_disjoint']
 
-# %% ../../nbs/comparison/pairs.ipynb #c9a83933
+# %% ../../nbs/comparison/pairs.ipynb #d4e6ddf6
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -16,7 +16,7 @@ from torch import Tensor
 from ..data.collections import Label
 from ..runtime.devices import send
 from ..runtime.dice import Dice
-from ..runtime.errors import warn
+from ..runtime.errors import first_few, warn
 
 # %% ../../nbs/comparison/pairs.ipynb #9592b810
 class Pairs(NamedTuple):
@@ -73,7 +73,7 @@ class ByMates:
             second[::2] = self.mates[first, _below(chance[2], choices)][::2]
         return Pairs(first, second, (first == second) | (torch.arange(count) % 2 == 0) & bool(choices))
 
-# %% ../../nbs/comparison/pairs.ipynb #70479abd
+# %% ../../nbs/comparison/pairs.ipynb #b8889d91
 def assigned_scores(same: Tensor, softness: float, dice: Dice) -> Tensor:
     """`(pairs, 2)`: a right score for each pair, and a wrong one."""
     noise = send(softness * dice.uniform(len(same), 2), same.device)
@@ -83,5 +83,5 @@ def assigned_scores(same: Tensor, softness: float, dice: Dice) -> Tensor:
 def check_disjoint(source: Iterable[Label], target: Iterable[Label]) -> None:
     """Warn of classes on both sides, which make the task easier than it seems."""
     if shared := sorted({*map(str, source)} & {*map(str, target)}):
-        named = ", ".join(shared[:5]) + (f" and {len(shared) - 5} more" if shared[5:] else "")
+        named = first_few(shared, 5)
         warn(f"the source and the target should have no class in common, but both have {named}")

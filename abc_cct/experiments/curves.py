@@ -15,7 +15,7 @@ from ..runtime.devices import choose_compute
 
 CURVE_PICTURES = 200
 
-# %% ../../nbs/experiments/curves.ipynb #f328fc14
+# %% ../../nbs/experiments/curves.ipynb #ec409210
 def clock() -> float:
     """Seconds: of this process's cores, or with a GPU of the wall."""
     device = choose_compute().device
@@ -32,6 +32,7 @@ class Curve:
         self._resumed = clock()
 
     def __call__(self) -> None:
+        """Count a step. The clock stands still while accuracy is measured."""
         self._step += 1
         if self._step in self._due:
             self.points.append([self.points[-1][0] + clock() - self._resumed, self._accuracy()])

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['time_embedding', 'time_decoding', 'time_precision', 'precision_cost']
 
-# %% ../../nbs/experiments/speed_embedding.ipynb #33115d0b
+# %% ../../nbs/experiments/speed_embedding.ipynb #011d80d0
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -63,7 +63,7 @@ def _vit_operations(config: ViTConfig, size: int) -> int:
     blocks = config.depth * tokens * 3 * width**2 + ((config.depth - 1) * tokens + 1) * after_split
     return 2 * (patches * 3 * config.patch_size**2 * width + blocks)
 
-# %% ../../nbs/experiments/speed_embedding.ipynb #4bce6150
+# %% ../../nbs/experiments/speed_embedding.ipynb #52df7b20
 def _transformers_loop(embedder: Embedder, paths: list[Path]) -> partial[None] | None:
     """The usual loop at our size, batch and precision, if that library is installed."""
     if not find_spec("transformers") or isinstance(embedder.weights, OwnWeights):
@@ -95,7 +95,8 @@ def time_embedding(
         block.compile(backend=compiler)
     multiply, multiplied = products(embedder.compute)
     with _photos(count, (256, 256)) as paths:
-        contenders = {"peak": multiply, "ours": partial(_embed, embedder, paths)}
+        contenders: dict[str, Callable[[], object]] = {"peak": multiply}
+        contenders["ours"] = partial(_embed, embedder, paths)
         if theirs := _transformers_loop(embedder, paths):
             contenders["transformers"] = theirs
         times = race(contenders)

@@ -5,9 +5,7 @@
 # %% auto #0
 __all__ = ['time_naming', 'shortlist_cost']
 
-# %% ../../nbs/experiments/speed_pairs.ipynb #ef7d5c68
-from dataclasses import replace
-
+# %% ../../nbs/experiments/speed_pairs.ipynb #d72bee3e
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot

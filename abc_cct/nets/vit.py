@@ -27,11 +27,11 @@ class ViTConfig:
     layer_scale: bool = False
     norm_eps: float = 1e-6
 
-# %% ../../nbs/nets/vit.ipynb #ee979f7e
+# %% ../../nbs/nets/vit.ipynb #c272bc27
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Each is `(batch, heads, tokens, d)`. The heads are joined in the result: `(batch, tokens, width)`."""
     if query.is_cpu and query.dtype == torch.bfloat16:
-        mixed = (query * query.shape[-1] ** -0.5 @ key.mT).softmax(dim=-1) @ value
+        mixed: Tensor = (query * query.shape[-1] ** -0.5 @ key.mT).softmax(dim=-1) @ value
     else:
         mixed = functional.scaled_dot_product_attention(query, key, value)
     return mixed.transpose(1, 2).flatten(2)

@@ -103,7 +103,7 @@ def _imprint(
     bias[taught] = (levels - weight @ head.center)[taught]
     return replace(head, weight=weight, bias=bias)
 
-# %% ../../nbs/recognizer/editing.ipynb #d35171c4
+# %% ../../nbs/recognizer/editing.ipynb #654f8431
 def add_products(
     predictor: Predictor, data: TrainingSet[Embedded], embedder: Embedder
 ) -> tuple[Predictor, Record]:
@@ -120,7 +120,8 @@ def add_products(
         return replace(predictor, classes=classes, whole=head), Record([], [], skipped)
 
     whole, view = _grow_whole(predictor.whole, places, labels, data)
-    patch_view = predictor.patches and _grow_patches(predictor.patches, places, labels, data, embedder)
+    patches = predictor.patches
+    patch_view = _grow_patches(patches, places, labels, data, embedder) if patches else None
     config = FastConfig(SelfTrainingConfig(balance=0, baseline=False, patch_weight=predictor.patch_weight))
     learner = SelfTrainer(view, config.learner, patch_view, data.pool.clutter)
     record = make_record(replace(data, classes=classes), feed_pool(learner, data, config), learner.labels)
