@@ -29,14 +29,17 @@ from ..nets.vit import ViTConfig
 from ..nets.weights import random_vit
 from ..runtime.errors import InputError
 
-# %% ../../nbs/experiments/speed.ipynb #cb737638
+# %% ../../nbs/experiments/speed.ipynb #e1a79d9b
+_SENSITIVE = ["eth80", "eth80/side", "eth80/mixed angles", "eth80/skewed", "eth80/absent", "grocery-store"]
+
+
 def _laptop_rows(small: bool) -> Rows:
     pairs = ("drawn", "smoke") if small else ("mini-imagenet", "cpu")
     return {
         "embedding": partial(time_embedding, 2 if small else 64),
         "decoding": partial(time_decoding, *((1, (640, 480)) if small else (8, (4000, 3000)))),
         "precision": partial(time_precision, 1 if small else 16),
-        "precision's cost": partial(precision_cost, "studio" if small else "eth80"),
+        "precision's cost": partial(precision_cost, ["studio"] if small else _SENSITIVE),
         "small ranking": partial(time_small_ranking, *((60, 6) if small else (2000, 80))),
         "large ranking": partial(
             in_new_process, partial(time_large_ranking, *((600, 20) if small else (100_000, 1000)))

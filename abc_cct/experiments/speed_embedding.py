@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['time_embedding', 'time_decoding', 'time_precision', 'precision_cost']
 
-# %% ../../nbs/experiments/speed_embedding.ipynb #011d80d0
+# %% ../../nbs/experiments/speed_embedding.ipynb #c0a7de03
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -22,7 +22,7 @@ from torchvision.transforms import v2
 from ..data.images import Picture
 from ..data.turntable import Product
 from .cases import load_case
-from .harness import Figures, predictions
+from .harness import Figures, score_predictor
 from .timing import empty_cache, products, race
 from ..nets.embedding import Embedder, prepare_pixels
 from ..nets.vit import ViTConfig
@@ -133,7 +133,7 @@ def time_decoding(count: int, size: tuple[int, int]) -> Figures:
         )
     return {f"{name}_ms": 1000 * each / count for name, each in times.items()} | {"megabytes": megabytes}
 
-# %% ../../nbs/experiments/speed_embedding.ipynb #f0a66f44
+# %% ../../nbs/experiments/speed_embedding.ipynb #0e746efb
 def time_precision(count: int, backbone: str | OwnWeights = DEFAULT_BACKBONE) -> Figures:
     """How many times faster each reduced precision is than float32, and which precision `auto` takes."""
     reduced = ["bfloat16"] + ["float16"] * (choose_compute().device.type == "cuda")
@@ -150,15 +150,15 @@ def time_precision(count: int, backbone: str | OwnWeights = DEFAULT_BACKBONE) ->
     }
 
 
-def precision_cost(case: str) -> Figures:
-    """Fit and score `fast` in float32 and in bfloat16, on the validation and test pictures together."""
-    job, answers = load_case(case, "val"), {}
-    held_out = job.test + load_case(case, "test").test
-    for precision in ("float32", "bfloat16"):
-        embedder = Embedder(precision=precision)
+def precision_cost(cases: Sequence[str]) -> Figures:
+    """The validation accuracy of `fast` in float32 and in bfloat16: for each case, and their mean."""
+
+    def accuracy(case: str, embedder: Embedder) -> float:
+        job = load_case(case, "val")
         predictor = fit_fast(read_views(job.catalog, job.pool.pictures, embedder))[0]
-        answers[precision] = np.array(
-            [each.label for each in predictions(predictor, held_out.pictures, embedder)]
-        )
-    figures = {precision: float((each == held_out.labels).mean()) for precision, each in answers.items()}
-    return figures | {"changed": int(np.not_equal(*answers.values()).sum()), "count": len(held_out.labels)}
+        return float(score_predictor(predictor, job.test, embedder)["accuracy"])
+
+    embedders = [Embedder(precision=each) for each in ("float32", "bfloat16")]
+    table = {case: [accuracy(case, embedder) for embedder in embedders] for case in cases}
+    full, reduced = np.mean([*table.values()], axis=0)
+    return {"float32": full, "bfloat16": reduced, "cases": table}
