@@ -17,13 +17,11 @@ from .images import Picture
 from ..runtime.errors import check_choice
 
 # %% ../../nbs/data/tasks.ipynb #940bbf4f
-def split_classes(labels: Iterable[Label], seed: int | None = None) -> tuple[list[Label], list[Label]]:
+def split_classes(labels: Iterable[Label]) -> tuple[list[Label], list[Label]]:
     """The source classes and the target classes. An odd one goes to the source."""
     classes = sorted({*labels})
-    if seed is not None:
-        classes = [classes[index] for index in np.random.default_rng(seed).permutation(len(classes))]
     half = (len(classes) + 1) // 2
-    return sorted(classes[:half]), sorted(classes[half:])
+    return classes[:half], classes[half:]
 
 # %% ../../nbs/data/tasks.ipynb #de182823
 def _by_class(labeled: Labeled, seed: int) -> list[list[int]]:
