@@ -300,7 +300,7 @@ def _translate(
     labeled: Annotated[Path | None, Option(help="Labeled pictures of yours, if you have any.")] = None,
     config: Annotated[Literal["default", "paper"], Option(help="paper needs a GPU.")] = "default",
     backbone: Annotated[str | None, Option(help="A DINOv2 or ViT: a hub repository or a folder.")] = None,
-    size: Annotated[int | None, Option(help="The side of the network's input. [default: 112]")] = None,
+    size: Annotated[int | None, Option(help="The side of the network's input. [default: 224]")] = None,
     steps: Annotated[int | None, Option(help="The length of training. [default: 1000]", min=1)] = None,
     learning_rate: Annotated[float | None, Option(help="The classifier's. [default: 0.0001]")] = None,
     batch_size: Annotated[int | None, Option(help="Pairs a step. [default: 32]", min=2)] = None,

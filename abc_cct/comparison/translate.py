@@ -36,7 +36,7 @@ class CCTConfig(LoopConfig):
     """Every setting. `mates` says what half of the unlabeled pictures meet: `mined`, `self` or `random`."""
 
     backbone: str = DEFAULT_BACKBONE
-    size: int = 112
+    size: int = 224
     from_cosine: bool = True
     mates: str = "mined"
 
@@ -56,7 +56,6 @@ CONFIGS = {
     "default": CCTConfig(),
     "paper": CCTConfig(
         backbone="google/vit-base-patch16-224",
-        size=224,
         blocks=None,
         cross_heads=2,
         absolute=False,
