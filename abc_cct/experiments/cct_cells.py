@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .cct_runs import SCALES, measure_run, measure_single
+from .cct_runs import FOR_TABLES, SCALES, measure_run, measure_single
 from .cct_tasks import if_available
 from .harness import Figures, Rows
 from .rival_runs import RIVALS, measure_rival
@@ -57,7 +57,7 @@ class Cell:
         options["curve"] = (self.method, self.labels) in TIMED and not self.unseen and ">" not in self.task
         if self.method in RIVALS:
             return measure_rival(self.task, "test", scale, self.method, **options)
-        settings = {"steps": 500} if scale == "cpu" else {}
+        settings = FOR_TABLES[scale]
         if self.method == "single":
             return measure_single(self.task, "test", scale, settings, repeats=10 if scale == "paper" else 1)
         return measure_run(

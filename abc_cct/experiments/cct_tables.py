@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from ..data.categories import CATEGORY_SETS
 from .cct_cells import SOFTNESS, Cell, rows_of
+from .cct_runs import REFERENCES, UNSEEN_REFERENCES
 from .harness import Figures, Rows, markdown_table
 from .rival_runs import RIVALS
 
@@ -23,13 +24,16 @@ class Line:
     labels: int | None
     published: Sequence[float]
 
-    def describe(self, scale: str) -> list[str]:
+    def describe(self, scale: str, unseen: bool = False) -> list[str]:
         """The method, its backbone and its labels for each target class."""
         backbone = Cell("", self.method).backbone(scale)
+        references = f"; {UNSEEN_REFERENCES} references" if unseen else ""
         if rival := RIVALS.get(self.method):
-            return [rival.title, backbone, rival.labels]
+            return [rival.title, backbone, rival.labels + references]
+        if self.labels == 0 and not unseen:
+            references = f"; {REFERENCES} references"
         title = "**CCT-Net**" if self.method == "full" else f"CCT-Net, {self.method}"
-        return [title, backbone, "0; 5 references" if self.labels == 0 else str(self.labels or "all")]
+        return [title, backbone, f"{'all' if self.labels is None else self.labels}{references}"]
 
 
 def _cell(column: str, line: Line) -> Cell:
@@ -55,7 +59,7 @@ class Table:
         shown = [column for column in self.columns if column in self.ours[scale]] or self.columns[:1]
         header = ["Method", "Our backbone", "Labels a class", *(f"Paper: {column}" for column in shown)]
         lines = [
-            line.describe(scale)
+            line.describe(scale, unseen=" on " in shown[0])
             + [str(line.published[self.columns.index(column)]) if line.published else "" for column in shown]
             for line in self.lines
         ]

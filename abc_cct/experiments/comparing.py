@@ -17,7 +17,7 @@ from .harness import Figures, Rows, markdown_table
 
 _DATASETS = {"smoke": ["drawn"], "cpu": ["mnist", "cifar-10", "mini-imagenet"]}
 _DATASETS["paper"] = [*_DATASETS["cpu"], "stl-10", "oxford-pets"]
-_LABELS, _SEEDS = (0, 20), range(3)
+_LABELS, _SEEDS, _SIZES = (0, 20), range(3), (112, 224)
 _VARIANTS: dict[str, dict[str, Any]] = {
     "full": {},
     "no discriminator": {"discriminator_steps": 0},
@@ -34,9 +34,12 @@ def _seeds(dataset: str, labels: int) -> range:
 
 
 def rows(scale: str) -> Rows:
-    """Every set with both counts of labels; on one of them, each variant with three seeds."""
+    """Every set with both sizes and counts of labels; on one of them, each variant with three seeds."""
     found = {}
     for dataset in _DATASETS[scale]:
+        for size in _SIZES if scale == "cpu" else ():
+            untrained = {"size": size, "steps": 1, "discriminator_steps": 0}
+            found[f"{dataset}/size {size}/0"] = partial(measure_run, dataset, "val", scale, 20, untrained)
         for labels in _LABELS:
             for seed in _seeds(dataset, labels):
                 found[f"{dataset}/{labels}/rivals/{seed}"] = partial(
@@ -110,8 +113,22 @@ def _format_variants(results: Mapping[str, Figures], scale: str) -> str:
     return markdown_table([f"{dataset}, 20 labels", *columns], [*lines, ["the start alone", *start]])
 
 
+def _format_sizes(results: Mapping[str, Figures]) -> str:
+    """The accuracy of the start at each size."""
+    lines = (
+        [
+            f"{size} px",
+            *(_cell(results, f"{each}/size {size}", "start", ["accuracy"]) for each in _DATASETS["cpu"]),
+        ]
+        for size in _SIZES
+    )
+    return markdown_table(["The start alone, 20 labels, validation pictures", *_DATASETS["cpu"]], lines)
+
+
 def format_results(results: Mapping[str, Figures], scale: str) -> str:
     """All the tables, as Markdown."""
-    return "\n\n".join(
-        [*(_format_rivals(results, scale, labels) for labels in _LABELS), _format_variants(results, scale)]
-    )
+    tables = [
+        *(_format_rivals(results, scale, labels) for labels in _LABELS),
+        _format_variants(results, scale),
+    ]
+    return "\n\n".join(tables + [_format_sizes(results)] * (scale == "cpu"))

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..comparison.translate import TranslationData, set_up
 from ..data.collections import Label, Labeled
 from ..data.tasks import Task
-from .cct_runs import HeldOut, configured
+from .cct_runs import FOR_TABLES, HeldOut, configured
 from .cct_tasks import class_numbers, load_task
 from .harness import Figures
 from .rival_runs import RIVALS, make_bench, train
@@ -46,7 +46,7 @@ def _carry_over(earlier: Sequence[nn.Module], later: Sequence[nn.Module]) -> Non
 
 # %% ../../nbs/experiments/growing.ipynb #a655beb8
 def _grow_cct(task: Task, scale: str) -> Iterator[Tensor]:
-    config, trunk = configured(scale, {"steps": _STEPS[scale][0]})
+    config, trunk = configured(scale, FOR_TABLES[scale] | {"steps": _STEPS[scale][0]})
     networks: list[nn.Module] = []
     for stage in _stages(task):
         data = TranslationData.read(stage.source, stage.target, [], trunk)

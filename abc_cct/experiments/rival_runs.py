@@ -31,7 +31,7 @@ from ..data.collections import Labeled
 from ..data.pixels import Pixels, decode_pixels
 from ..data.tasks import Task
 from ..distances.neighbors import nearest_neighbors
-from .cct_runs import SCALES, UNSEEN_REFERENCES
+from .cct_runs import FOR_TABLES, SCALES, UNSEEN_REFERENCES
 from .cct_tasks import class_numbers, load_task, score_groups, score_guesses
 from .curves import CURVE_PICTURES, Curve
 from .harness import Figures
@@ -222,7 +222,7 @@ def make_bench(name: str, task: Task, scale: str) -> Bench:
     """For the named rival, with a new copy of its backbone."""
     if scale == "smoke":
         return Bench(task, load_backbone(random_weights("test_resnet"), 32), None, CONFIGS[scale])
-    ours = SCALES[scale]
+    ours = replace(SCALES[scale], **FOR_TABLES[scale])
     backbone = load_backbone(find_weights(RIVALS[name].backbone or ours.backbone), ours.size)
     return Bench(task, backbone, ours.blocks, CONFIGS[scale])
 
