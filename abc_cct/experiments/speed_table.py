@@ -135,7 +135,7 @@ _TRAINING = [
     ),
     _Line(
         "FixMatch step",
-        "if its augmentation were free",
+        "if the textbook's augmentation were free",
         lambda r: r.textbook_unaugmented_ms / r.ours_ms,
         _TIMES,
     ),
