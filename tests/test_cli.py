@@ -25,6 +25,13 @@ def test_predict_agrees_with_evaluate(cli, job, tmp_path):
     assert result["accuracy"] == right / 36 > 0.75  # One broken chain may cost a fifth.
 
 
+def test_a_fit_in_float32_recognizes_the_drawn_products(cli, job, tmp_path):
+    exact = ["--precision", "float32"]
+    assert cli("fit", job / "catalog.csv", job / "pool.csv", "-o", tmp_path / "model", *exact).status == 0
+    result = json.loads(cli("evaluate", tmp_path / "model", job / "test.csv", "--json", *exact).out)
+    assert result["accuracy"] > 0.9
+
+
 def test_predictions_read_back_as_a_manifest(cli, job, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     labels = ["=1+1", "007", 'thé, "vert"']

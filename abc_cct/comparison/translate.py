@@ -56,6 +56,7 @@ CONFIGS = {
     "default": CCTConfig(),
     "paper": CCTConfig(
         backbone="google/vit-base-patch16-224",
+        size=224,
         blocks=None,
         cross_heads=2,
         absolute=False,
