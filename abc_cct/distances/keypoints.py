@@ -9,15 +9,15 @@ __all__ = ['count_keypoints', 'KeypointDistance']
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import ImageOps
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from ..data.images import Picture, UnreadablePictureError
 from ..runtime.cache import ArrayCache
@@ -26,15 +26,17 @@ from ..runtime.processes import own_share
 from ..runtime.progress import progress
 
 _DETECTORS: dict[str, Any] = {"akaze": cv2.AKAZE, "sift": cv2.SIFT, "kaze": cv2.KAZE, "orb": cv2.ORB}
-_LARGEST_SIDE = 512
-_MOST_KEYPOINTS = 128  # `_as_factors` numbers them in a signed byte, so it cannot be more.
+_SMALLEST_SIDE, _LARGEST_SIDE = 256, 512
+_MOST_KEYPOINTS = 128
 
 # %% ../../nbs/distances/keypoints.ipynb #b06b20aa
 def _detect(picture: Picture, descriptor: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Positions `(keypoints, 2)` and descriptors, the strongest first."""
+    """Positions `(keypoints, 2)` in the scaled picture, and descriptors, the strongest first."""
     gray = picture.decode(at_least=_LARGEST_SIDE).convert("L")
     gray.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
     if min(gray.size) >= 16:  # OpenCV crashes on slivers.
+        if max(gray.size) < _SMALLEST_SIDE:
+            gray = ImageOps.contain(gray, (_SMALLEST_SIDE, _SMALLEST_SIDE))
         points, descriptors = _DETECTORS[descriptor].create().detectAndCompute(np.asarray(gray), None)
         if descriptors is not None:
             order = np.argsort([-point.response for point in points], kind="stable")
@@ -45,7 +47,8 @@ def _detect(picture: Picture, descriptor: str) -> tuple[NDArray[Any], NDArray[An
 def _describe(pictures: Sequence[Picture], descriptor: str) -> list[tuple[NDArray[Any], int]]:
     """Each picture's strongest descriptors, and their full count. A damaged one is named, and has none."""
     check_choice("descriptor", descriptor, _DETECTORS)
-    cache = ArrayCache({"descriptor": descriptor, "side": _LARGEST_SIDE, "opencv": cv2.__version__})
+    sides = _SMALLEST_SIDE, _LARGEST_SIDE
+    cache = ArrayCache({"descriptor": descriptor, "sides": sides, "opencv": cv2.__version__})
 
     def describe(picture: Picture, complain: Callable[[str], None] = warn) -> tuple[NDArray[Any], int]:
         try:
@@ -66,76 +69,77 @@ def count_keypoints(pictures: Sequence[Picture], descriptor: str = "akaze") -> l
     return [count for _, count in _describe(pictures, descriptor)]
 
 # %% ../../nbs/distances/keypoints.ipynb #9c8a5fa7
-def _as_vectors(descriptors: NDArray[Any]) -> Tensor:
-    is_binary = descriptors.dtype == np.uint8
-    return torch.from_numpy(np.unpackbits(descriptors, axis=1) if is_binary else descriptors)
-
-
-def _mutual_matches(query: Tensor, block: Tensor, block_norms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Match `(keypoints, width)` to `(pictures, keypoints, width)`, whose padding has infinite norms.
-
-    Gives each query keypoint's partner, their squared distance, and whether the choice is mutual.
-    """
-    squared = (block @ query.T).mul_(-2).add_(block_norms[:, :, None]).add_(query.square().sum(1))
-    nearest, partner = squared.min(dim=1)  # (pictures, query keypoints)
-    mutual = squared.argmin(dim=2).gather(1, partner) == torch.arange(len(query))
-    return partner, nearest.clamp(min=0), mutual
-
-# %% ../../nbs/distances/keypoints.ipynb #c97369ca
-def _match_plainly(queries: Sequence[NDArray[Any]], others: Sequence[NDArray[Any]]) -> Tensor:
-    """`(queries, others)`: the mean distance of the mutual matches."""
-    block = pad_sequence([_as_vectors(each) for each in others], batch_first=True).float()
-    padding = torch.arange(block.shape[1]) >= torch.tensor([len(each) for each in others])[:, None]
-    norms, rows = block.square().sum(2).masked_fill(padding, torch.inf), []
-    for query in queries:
-        _, squared, mutual = _mutual_matches(_as_vectors(query).float(), block, norms)
-        distances = squared if query.dtype == np.uint8 else squared.sqrt()
-        rows.append((distances * mutual).sum(1) / mutual.sum(1))
-    return torch.stack(rows)
-
-# %% ../../nbs/distances/keypoints.ipynb #24eaaadc
-def _as_factors(pictures: Sequence[NDArray[np.uint8]], is_query: bool) -> Tensor:
-    """`(pictures, keypoints, bits + 2)`, such that a query's row times another's is their key."""
+def _stacked(pictures: Sequence[NDArray[Any]]) -> Tensor:
+    """`(pictures, keypoints, width)`, with bits as +1 and -1."""
     numbers = np.arange(max(map(len, pictures)))
     padded = np.stack([each[numbers % len(each)] for each in pictures])
-    bits = torch.from_numpy(np.unpackbits(padded, axis=2).view(np.int8))
-    pairs = [(number, -1) if is_query else (-128, number) for number in numbers.tolist()]
-    tags = torch.tensor(pairs, dtype=torch.int8)
-    factors = torch.cat([(2 * bits - 1) * 127, tags.expand(len(pictures), -1, -1)], dim=2)
-    return factors if torch.cpu._is_vnni_supported() else factors.float()
+    if padded.dtype != np.uint8:
+        return torch.from_numpy(padded)
+    signs = 2 * torch.from_numpy(np.unpackbits(padded, axis=2).view(np.int8)) - 1
+    return signs if torch.cpu._is_vnni_supported() else signs.float()
 
 
-def _match_bits(queries: Tensor, others: Tensor) -> Tensor:
-    """`_match_plainly`, from factors."""
-    product = torch._int_mm if queries.dtype == torch.int8 else torch.mm
-    keys = product(queries.flatten(0, 1), others.flatten(0, 1).T).view(*queries.shape[:2], *others.shape[:2])
-    of_query, of_other = keys.amax(dim=3).int().mT, keys.amax(dim=1).int()  # (queries, others, keypoints)
-    shortfall = 127**2 * (queries.shape[2] - 2) - of_query  # 2 * 127**2 * d + 128 * i + j
-    hamming = (shortfall / (2 * 127**2)).add_(0.1).floor_()  # The tenth guards against rounding down.
-    partner = (shortfall - hamming.int() * 2 * 127**2).bitwise_and_(127).long()
-    mutual = of_other.gather(2, partner) == of_query
-    return (hamming * mutual).sum(dim=2) / mutual.sum(dim=2)
+def _nearest(queries: Tensor, others: Tensor, is_binary: bool) -> tuple[Tensor, Tensor]:
+    """How far the nearest partner is, for the queries' keypoints and for the others'.
 
-# %% ../../nbs/distances/keypoints.ipynb #77bfafde
+    Each is `(queries, others, keypoints)`.
+    """
+    left, right, shape = queries.flatten(0, 1), others.flatten(0, 1), (*queries.shape[:2], *others.shape[:2])
+    if not is_binary:
+        gaps = torch.cdist(left, right, compute_mode="donot_use_mm_for_euclid_dist").view(shape)
+        return gaps.amin(dim=3).mT, gaps.amin(dim=1)
+    products = (torch._int_mm if left.dtype == torch.int8 else torch.mm)(left, right.T).view(shape)
+    return (left.shape[1] - products.amax(dim=3).mT) / 2, (left.shape[1] - products.amax(dim=1)) / 2
+
+
+def _mean_without_padding(values: Tensor, counts: Tensor) -> Tensor:
+    return (values * (torch.arange(values.shape[-1]) < counts[..., None])).sum(dim=-1) / counts
+
+# %% ../../nbs/distances/keypoints.ipynb #d91cb1b4
 class KeypointDistance:
-    """The paper's `d_local`. It is undefined for a picture without keypoints."""
+    """The paper's `d_local`. It is undefined for a picture without keypoints.
 
-    def __init__(self, pictures: Sequence[Picture], descriptor: str = "akaze") -> None:
+    Unless it is `relative` to each picture's usual distance, it is the plain mean over the matches.
+    """
+
+    def __init__(
+        self, pictures: Sequence[Picture], descriptor: str = "akaze", *, relative: bool = True
+    ) -> None:
         self.descriptors = [strongest for strongest, _ in _describe(pictures, descriptor)]
         self._counts = torch.tensor([len(found) for found in self.descriptors])
         self._is_binary, self.defined = descriptor in ("akaze", "orb"), self._counts > 0
+        self._relative = relative
 
-    def _blocks(self, indices: Tensor, size: int, is_query: bool) -> Iterator[tuple[Tensor, Any]]:
-        """Places among the `indices`, and those pictures' keypoints. Similar counts need little padding."""
+    def _blocks(self, indices: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Places among the `indices`, with their keypoints and counts. Similar counts need little padding."""
         for places in self._counts[indices].argsort().split(size) if len(indices) else []:
-            found = [self.descriptors[index] for index in indices[places].tolist()]
-            yield places, _as_factors(found, is_query) if self._is_binary else found
+            chosen = indices[places]
+            yield (
+                places,
+                _stacked([self.descriptors[index] for index in chosen.tolist()]),
+                self._counts[chosen],
+            )
+
+    def _matched(self, rows: Tensor, columns: Tensor) -> Tensor:
+        distances, queries = torch.empty(len(rows), len(columns)), list(self._blocks(rows, 12))
+        for across, others, other_counts in self._blocks(columns, 16):
+            for down, query, counts in queries:
+                of_query, of_other = _nearest(query, others, self._is_binary)
+                forth = _mean_without_padding(of_query, counts[:, None])
+                distances[down[:, None], across] = (forth + _mean_without_padding(of_other, other_counts)) / 2
+        return distances
+
+    @cached_property
+    def _remoteness(self) -> Tensor:
+        """Each picture's usual distance from others, over the mean of all. Copies of it do not count."""
+        defined = self.defined.nonzero()[:, 0]
+        table = self._matched(defined, defined[:: len(defined) // 64 + 1])
+        usual = table.masked_fill(table == 0, torch.nan).nanmean(dim=1)
+        return torch.ones(len(self.defined)).index_copy_(0, defined, (usual / usual.nanmean()).nan_to_num(1))
 
     def __call__(self, rows: Tensor, columns: Tensor) -> Tensor:
-        """`(len(rows), len(columns))`: the mean distance between mutually matched descriptors."""
-        match: Callable[[Any, Any], Tensor] = _match_bits if self._is_binary else _match_plainly
-        distances, queries = torch.empty(len(rows), len(columns)), list(self._blocks(rows, 12, is_query=True))
-        for across, others in self._blocks(columns, 16, is_query=False):
-            for down, query in queries:
-                distances[down[:, None], across] = match(query, others)
-        return distances
+        """`(len(rows), len(columns))`: the mean distance between matched descriptors."""
+        distances = self._matched(rows, columns)
+        if not self._relative:
+            return distances
+        return distances / self._remoteness[rows, None] / self._remoteness[columns]

@@ -96,13 +96,13 @@ def time_large_ranking(pictures: int, classes: int) -> Figures:
 # %% ../../nbs/experiments/speed_ranking.ipynb #0a9d8a97
 def time_matching(products: int) -> Figures:
     """Microseconds a pair of drawn pictures, and the largest difference between the two distances."""
-    distance = KeypointDistance(draw_turntable(products).pool.pictures)
+    distance = KeypointDistance(draw_turntable(products).pool.pictures, relative=False)
     every = distance.defined.nonzero()[:, 0]
     tables: dict[str, Tensor] = {}
     found = [distance.descriptors[index] for index in every.tolist()]
 
     def row(query: NDArray[Any]) -> list[float]:
-        matcher = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True)
+        matcher = cv2.BFMatcher(cv2.NORM_HAMMING)
         return [
             sum(match.distance for match in matches) / len(matches)
             for matches in (matcher.match(query, other) for other in found)
@@ -118,5 +118,7 @@ def time_matching(products: int) -> Figures:
     figures = {f"{name}_us": 1e6 * each / len(found) ** 2 for name, each in times.items()}
     return figures | {
         "keypoints": float(np.mean([*map(len, found)])),
-        "largest_difference": float((tables["ours"] - tables["opencv"]).abs().max()),
+        "largest_difference": float(
+            (tables["ours"] - (tables["opencv"] + tables["opencv"].T) / 2).abs().max()
+        ),
     }
