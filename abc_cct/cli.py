@@ -134,6 +134,10 @@ def _fit(
         Option(help="paper: how to rank. [default: global]"),
     ] = None,
     pretrained: Annotated[bool, Option(help="paper: start from published weights.")] = True,
+    config: Annotated[
+        Literal["frozen", "published"] | None,
+        Option(help="paper: train the last layer (the default), or the whole network as published."),
+    ] = None,
 ) -> None:
     """Train a recognizer."""
     from abc_cct.recognizer.recognizer import Recognizer
@@ -144,7 +148,7 @@ def _fit(
     RECOGNIZER.check_destination(output)
     model = Recognizer(recipe=recipe, backbone=backbone, size=size, device=device, precision=precision)
     model.set_params(steps=steps, learning_rate=learning_rate, batch_size=batch_size, seed=seed)
-    model.set_params(distance=distance, pretrained=pretrained)
+    model.set_params(distance=distance, pretrained=pretrained, config=config)
     checkpoint = None if recipe == "fast" else output / CHECKPOINT_NAME
     model.fit(catalog, pool=pool, checkpoint=checkpoint, resume=resume, checkpoint_every=checkpoint_every)
     if not is_first_process():

@@ -8,7 +8,7 @@ __all__ = ['Scheduler', 'FeedOnPlateau', 'EvenInterval']
 # %% ../../nbs/curriculum/schedulers.ipynb #56b52d99
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from ..learners.learner import Progress
@@ -24,10 +24,11 @@ class Scheduler(Protocol):
 
 @dataclass(frozen=True)
 class FeedOnPlateau:
-    """Feed when the pseudo-labeled share stops moving."""
+    """Feed when the pseudo-labeled share stops moving. The band is at least so many `pictures` wide."""
 
     width: float = 0.02
     patience: int = 20
+    pictures: float = field(default=1, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.width < 0 or self.patience < 1:
@@ -41,7 +42,7 @@ class FeedOnPlateau:
             raise InputError("FeedOnPlateau needs a learner that reports pseudo-labels; use EvenInterval")
         if len(shares) < self.patience:
             return False
-        return max(shares) - min(shares) <= max(self.width, 1.001 / max(1, recent[-1].fed))
+        return max(shares) - min(shares) <= max(self.width, (self.pictures + 0.001) / max(1, recent[-1].fed))
 
 
 @dataclass(frozen=True)

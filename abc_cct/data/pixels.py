@@ -9,7 +9,7 @@ __all__ = ['Pixels', 'decode_pixels']
 import math
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import IO
@@ -21,6 +21,7 @@ from torch import Tensor
 
 from .images import Picture, UnreadablePictureError, letterbox
 from ..runtime.devices import send
+from ..runtime.dice import Dice
 from ..runtime.errors import InputError
 from ..runtime.progress import progress
 
@@ -50,6 +51,12 @@ class Pixels:
         """A batch from 0 to 1: `(len(indices), 3, size, size)`."""
         squares = self.squares.index_select(0, send(self.rows[indices], self.squares.device))
         return send(squares, device).permute(0, 3, 1, 2) / 255
+
+    def view(
+        self, indices: Tensor, device: torch.device, change: Callable[[Tensor, Dice], Tensor], dice: Dice
+    ) -> Tensor:
+        """A batch after a random `change`."""
+        return change(self.load(indices, device), dice)
 
 # %% ../../nbs/data/pixels.ipynb #34f72508
 def _scratch_array(file: IO[bytes], shape: tuple[int, ...]) -> NDArray[np.uint8]:

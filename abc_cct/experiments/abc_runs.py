@@ -13,18 +13,23 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..curriculum.loop import Curriculum
+from ..curriculum.ranking import RankOnce, grow_bags
+from ..data import augment
 from ..data.collections import Labeled
 from ..data.datasets import has_dataset
+from ..data.images import Picture
 from ..data.pixels import Pixels, decode_pixels
 from ..data.splits import Job
 from ..distances.keypoints import KeypointDistance
+from ..distances.sets import Distance
 from .cases import load_case
 from .harness import Figures
-from ..learners.batches import Method
-from ..learners.fixmatch import FixMatch
+from ..learners.batches import Batch, Method, Outcome, Sample
+from ..learners.fixmatch import FixMatch, pseudo_label_loss
+from ..learners.frozen import ViewBank
 from ..learners.label_propagation import GivenLabels, Propagating
 from ..learners.learner import Learner
 from ..learners.mixmatch import MixMatch
@@ -36,9 +41,10 @@ from ..learners.vat import VAT
 from ..nets.backbones import load_backbone
 from ..nets.classifier import Classifier
 from ..nets.weights import find_weights, random_weights
-from ..recognizer.paper import PaperConfig, assemble
+from ..recognizer.paper import CONFIGS, PaperConfig, assemble
 from ..runtime.defaults import PAPER_BACKBONE, PAPER_SIZE
 from ..runtime.devices import choose_compute
+from ..runtime.dice import Dice
 from ..runtime.errors import check_choice, complete
 from ..scoring.metrics import evaluation
 
@@ -53,19 +59,15 @@ class _Scale:
 
 _SCALES = {
     "smoke": _Scale("test_resnet", 32, 3, PaperConfig(20, labeled_batch=4, unlabeled_batch=4)),
-    "cpu": _Scale(
-        "timm/resnet18.a1_in1k",
-        64,
-        24,
-        PaperConfig(800, labeled_batch=12, unlabeled_batch=32, warmup=0.25, trained_stages=2),
-    ),
-    "paper": _Scale(PAPER_BACKBONE, PAPER_SIZE, None, PaperConfig()),
+    "cpu": _Scale("timm/resnet18.a1_in1k", 96, 24, replace(CONFIGS["frozen"], steps=600)),
+    "paper": _Scale(PAPER_BACKBONE, PAPER_SIZE, None, CONFIGS["published"]),
 }
 SOURCES = {
     "MIRO": ("miro", "eth80", "studio"),
-    "DRINK": ("drink", "grocery-store", "shop"),
+    "DRINK": ("drink", "coil-100/printed", "shop"),
     "COIL-100": ("coil-100", "coil-100", "studio"),
 }
+_whole_case = functools.lru_cache(maxsize=4)(load_case)
 
 
 def source_of(dataset: str, scale: str) -> str:
@@ -74,16 +76,32 @@ def source_of(dataset: str, scale: str) -> str:
     return drawn if scale == "smoke" else original if has_dataset(original) else stand_in
 
 
-@functools.lru_cache(maxsize=4)
-def reduced_case(case: str, split: str, scale: str) -> Job:
-    """A case with as many classes as the scale has."""
-    job = load_case(case, split)
+def reduced_case(case: str, split: str, scale: str, seed: int = 0, objects: int | None = None) -> Job:
+    """A case with as many `objects` as the scale has. Each `seed` starts one object further on."""
+    job = _whole_case(case, split)
     classes = sorted({*job.catalog.labels})
-    count = min(_SCALES[scale].classes or len(classes), len(classes))
-    kept = {classes[number * len(classes) // count] for number in range(count)}
+    count = min(objects or _SCALES[scale].classes or len(classes), len(classes))
+    kept = {classes[(number * len(classes) // count + seed % 3) % len(classes)] for number in range(count)}
     return Job(*(part.only(kept) for part in (job.catalog, job.pool, job.test)))
 
 # %% ../../nbs/experiments/abc_runs.ipynb #48fff5f2
+@dataclass(frozen=True)
+class _TrueLabels(FixMatch):
+    def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
+        view, targets = batch.unlabeled.strong(self.recolor), batch.unlabeled.labels
+        return Outcome(pseudo_label_loss(network, batch.labeled, view, targets, self.weight), targets)
+
+
+def _twice(pixels: Tensor, dice: Dice) -> Tensor:
+    return augment.strong(augment.strong(pixels, dice, recolor=False), dice, recolor=False)
+
+
+@dataclass(frozen=True)
+class _Twice(FixMatch):
+    def _strong(self, unlabeled: Sample) -> Tensor:
+        return unlabeled.view(_twice)
+
+# %% ../../nbs/experiments/abc_runs.ipynb #07ca7929
 @dataclass(frozen=True)
 class Contender:
     """A row of the tables: a `method`, its `fixed` settings, and the `values` to try for its `knob`."""
@@ -91,57 +109,98 @@ class Contender:
     title: str
     method: Method
     knob: str
-    values: tuple[float, float]
+    values: tuple[float, ...]
     fixed: Mapping[str, Any] = field(default_factory=lambda: {"feeding": "at once"})
 
 
-def _abc(title: str, distance: str, feeding: str = "plateau", recolor: bool = True) -> Contender:
-    return Contender(
-        title,
-        FixMatch(recolor=recolor),
-        "plateau_width",
-        (0.1, 0.04),
-        {"distance": distance, "feeding": feeding},
-    )
+_THRESHOLDS, _DECAYS = (0.95, 0.6, 0.3), (5e-4, 5e-3, 5e-2)
+
+
+def _abc(title: str, distance: str, feeding: str = "plateau", method: FixMatch | None = None) -> Contender:
+    fixed = {"distance": distance, "feeding": feeding}
+    return Contender(title, method or FixMatch(), "threshold", _THRESHOLDS, fixed)
 
 
 def _propagation(distance: str) -> Contender:
     fixed = {"distance": distance, "feeding": "at once"}
-    return Contender(f"Label propagation ({distance})", GivenLabels(), "neighbors", (5, 3), fixed)
+    return Contender(f"Label propagation ({distance})", GivenLabels(), "neighbors", (5, 3, 10), fixed)
 
 
 CONTENDERS = {
-    "oracle": Contender("Oracle", Supervised(), "weight_decay", (5e-4, 5e-3)),
-    "supervised": Contender("Supervised", Supervised(), "weight_decay", (5e-4, 5e-3)),
-    "rotation": Contender("Supervised, with rotation", Supervised(), "rotation", (180, 45)),
+    "oracle": Contender("Oracle", Supervised(), "weight_decay", _DECAYS),
+    "supervised": Contender("Supervised", Supervised(), "weight_decay", _DECAYS),
+    "rotation": Contender("Supervised, with rotation", Supervised(), "rotation", (180, 45, 15)),
     "lp-local": _propagation("local"),
     "lp-global": _propagation("global"),
-    "pi": Contender("Π-model", PiModel(), "weight", (10, 100)),
-    "vat": Contender("VAT", VAT(), "epsilon", (0.027, 0.009)),
-    "mixmatch": Contender("MixMatch", MixMatch(), "weight", (75, 300)),
-    "fixmatch": Contender("FixMatch", FixMatch(), "threshold", (0.95, 0.8)),
+    "pi": Contender("Π-model", PiModel(), "weight", (10, 100, 1)),
+    "vat": Contender("VAT", VAT(), "epsilon", (0.027, 0.009, 0.08)),
+    "mixmatch": Contender("MixMatch", MixMatch(), "weight", (75, 300, 20)),
+    "fixmatch": Contender("FixMatch", FixMatch(), "threshold", _THRESHOLDS),
     "abc-angle": _abc("ABC (angle)", "angle"),
     "abc-local": _abc("ABC (local)", "local"),
     "abc-global": _abc("ABC (global)", "global"),
     "abc-angle-even": _abc("ABC (angle), Even-Interval", "angle", "even"),
     "abc-local-even": _abc("ABC (local), Even-Interval", "local", "even"),
+    "abc-global-even": _abc("ABC (global), Even-Interval", "global", "even"),
     "random": _abc("Random order", "random"),
-    "fixmatch+colors": Contender("FixMatch, colors kept", FixMatch(recolor=False), "threshold", (0.95, 0.8)),
-    "abc-global+colors": _abc("ABC (global), colors kept", "global", recolor=False),
-    "random+colors": _abc("Random order, colors kept", "random", recolor=False),
+    "fixmatch+colors": Contender("FixMatch, colors kept", FixMatch(recolor=False), "threshold", _THRESHOLDS),
+    "abc-global+colors": _abc("ABC (global), colors kept", "global", method=FixMatch(recolor=False)),
+    "random+colors": _abc("Random order, colors kept", "random", method=FixMatch(recolor=False)),
+    "abc-global+twice": _abc("ABC (global), the strong view twice", "global", method=_Twice()),
+    "fixmatch+truth": Contender("FixMatch, true labels", _TrueLabels(), "threshold", _THRESHOLDS),
 }
 
-# %% ../../nbs/experiments/abc_runs.ipynb #cf81f9ba
-@functools.lru_cache(maxsize=2)
-def _decoded(case: str, split: str, scale: str, oracle: bool) -> tuple[TrainingSet[Pixels], Pixels]:
-    job, size = reduced_case(case, split, scale), _SCALES[scale].size
+# %% ../../nbs/experiments/abc_runs.ipynb #38c14a45
+@functools.lru_cache(maxsize=6)
+def _decoded(
+    case: str, split: str, scale: str, seed: int, objects: int | None, oracle: bool
+) -> tuple[Job, TrainingSet[Pixels], Pixels]:
+    job, size = reduced_case(case, split, scale, seed, objects), _SCALES[scale].size
     catalog, pool = (job.catalog + job.pool, []) if oracle else (job.catalog, job.pool.pictures)
-    return decode_training_set(catalog, pool, size), complete(decode_pixels(job.test.pictures, size))
+    return job, decode_training_set(catalog, pool, size), complete(decode_pixels(job.test.pictures, size))
 
 
 def _true_classes(data: TrainingSet[Pixels], pool: Labeled) -> Tensor:
     label_of = dict(zip(pool.pictures, pool.labels, strict=True))
     return torch.tensor([data.classes.index(label_of[picture]) for picture in data.pool.pictures])
+
+
+@dataclass
+class _Tabulated:
+    table: Tensor
+    defined: Tensor
+
+    def __call__(self, rows: Tensor, columns: Tensor) -> Tensor:
+        return self.table[rows][:, columns]
+
+
+@functools.lru_cache(maxsize=4)
+def _local_distance(pictures: tuple[Picture, ...]) -> Distance:
+    distance, table = KeypointDistance(pictures), torch.zeros(len(pictures), len(pictures))
+    defined = distance.defined.nonzero()[:, 0]
+    for start in range(0, len(defined), 96):  # The table is symmetric.
+        rows, columns = defined[start : start + 96], defined[start:]
+        table[rows[:, None], columns] = table[columns, rows[:, None]] = distance(rows, columns)
+    return _Tabulated(table, distance.defined)
+
+# %% ../../nbs/experiments/abc_runs.ipynb #a6248cd3
+def _configure(name: str, settings: Mapping[str, Any], scale: _Scale) -> tuple[Method, PaperConfig]:
+    contender = CONTENDERS[name]
+    method: Any = contender.method
+    for key in settings:
+        known = [*vars(method), *vars(scale.config), contender.knob, "objects"]
+        check_choice(f"a setting of {name}", key, known)
+    if isinstance(method, FixMatch) and scale.config.fixmatch:
+        method = replace(method, **vars(scale.config.fixmatch))
+    method = replace(method, **{key: settings[key] for key in settings.keys() & vars(method)})
+    config = replace(
+        scale.config,
+        **contender.fixed,
+        **{key: settings[key] for key in settings.keys() & vars(scale.config)},
+    )
+    if name == "oracle":  # It sees as many pictures a step as the others.
+        config = replace(config, labeled_batch=config.labeled_batch + config.unlabeled_batch)
+    return method, config
 
 
 def _train(
@@ -159,55 +218,71 @@ def _train(
     trainer.check()
     return curve
 
-# %% ../../nbs/experiments/abc_runs.ipynb #38c14a45
-def _assemble(
-    data: TrainingSet[Pixels], name: str, settings: Mapping[str, Any], scale: _Scale, pretrained: bool
-) -> tuple[Curriculum, Learner, Trainer[Classifier]]:
-    contender = CONTENDERS[name]
-    method: Any = contender.method
-    for key in settings:
-        check_choice(f"a setting of {name}", key, [*vars(method), *vars(scale.config), contender.knob])
-    method = replace(method, **{key: settings[key] for key in settings.keys() & vars(method)})
-    config = replace(
-        scale.config,
-        **contender.fixed,
-        **{key: settings[key] for key in settings.keys() & vars(scale.config)},
-    )
-    if name == "oracle":  # It sees as many pictures a step as the others.
-        config = replace(config, labeled_batch=config.labeled_batch + config.unlabeled_batch)
-    if not pretrained:  # Nothing is worth freezing.
-        config = replace(config, trained_stages=None)
-    weights = find_weights(scale.backbone) if pretrained else random_weights(scale.backbone, config.seed)
-    compute = choose_compute(training=True)
-    curriculum, trainer = assemble(data, load_backbone(weights, scale.size), method, config, compute)
-    if not isinstance(method, GivenLabels):
-        return curriculum, trainer, trainer
-    local = functools.partial(KeypointDistance, data.catalog.pictures + data.pool.pictures)
-    distance = local if config.distance == "local" else trainer.global_distance
-    return curriculum, Propagating(trainer, distance, settings["neighbors"]), trainer
 
-
-def measure_run(case: str, split: str, scale: str, name: str, settings: Mapping[str, Any]) -> Figures:
-    """Train the contender `name` on a case, with `settings` for its method or configuration, and score it."""
-    job, (data, held_out) = reduced_case(case, split, scale), _decoded(case, split, scale, name == "oracle")
-    start, pretrained = time.perf_counter(), scale != "smoke" and case != "drink"
-    curriculum, learner, trainer = _assemble(data, name, settings, _SCALES[scale], pretrained)
-    figures: Figures = {
-        "settings": dict(settings),
-        "seed": trainer.config.seed,
-        "precision": trainer.compute.precision,
+def _feeding(curriculum: Curriculum, trainer: Trainer[Classifier]) -> Figures:
+    """Each stage's steps, the pseudo-labeled count at each step, and the largest class over an even share."""
+    history, given = curriculum.history, trainer.pseudo_labels[trainer.pseudo_labels >= 0]
+    return {
+        "stages": torch.tensor([step.stage for step in history]).bincount().tolist(),
+        "labeled": [round((step.pseudo_labeled or 0) * step.fed) for step in history],
+        "largest": float(
+            given.bincount(minlength=1).max() * len(trainer.labels.unique()) / max(1, len(given))
+        ),
     }
+
+# %% ../../nbs/experiments/abc_runs.ipynb #5fadc371
+def measure_run(
+    case: str, split: str, scale: str, name: str, settings: Mapping[str, Any], *, detail: bool = False
+) -> Figures:
+    """Train the contender `name` on a case, with `settings` for its method or configuration, and score it.
+
+    With `detail`, the figures also say how the pool was fed.
+    """
+    start, shape = time.perf_counter(), _SCALES[scale]
+    method, config = _configure(name, settings, shape)
+    job, data, held_out = _decoded(
+        case, split, scale, config.seed % 3, settings.get("objects"), name == "oracle"
+    )
+    is_random = scale == "smoke" or (case, scale) == ("drink", "paper")
+    weights = random_weights(shape.backbone, config.seed) if is_random else find_weights(shape.backbone)
+    compute, truth = choose_compute(training=True), _true_classes(data, job.pool)
+    figures: Figures = {"settings": dict(settings), "seed": config.seed, "precision": compute.precision}
+
+    def distance() -> Distance:
+        pictures = (*data.catalog.pictures, *data.pool.pictures)
+        return _local_distance(pictures) if config.distance == "local" else trainer.global_distance()
+
+    def rank() -> Tensor:
+        order, takers = grow_bags(distance(), data.labels)
+        right = (takers == truth[order]).float()
+        figures["order"] = [float(right[: len(right) // 4].mean()), float(right.mean())]
+        return order
+
+    has_bags = config.feeding != "at once" and config.distance in ("local", "global")
+    unranked = replace(config, distance="global") if has_bags else config
+    curriculum, trainer = assemble(data, load_backbone(weights, shape.size), method, unranked, compute)
+    learner: Learner = trainer
+    if has_bags:
+        curriculum.ranker = RankOnce(rank)
+    if isinstance(method, GivenLabels):
+        learner = Propagating(trainer, distance, settings["neighbors"], balanced=True)
+    if isinstance(method, _TrueLabels):
+        trainer.pseudo_labels.copy_(truth)
     try:
-        curve = _train(curriculum, learner, trainer, _true_classes(data, job.pool))
+        curve = _train(curriculum, learner, trainer, truth)
     except DivergedError:
         return figures | {"diverged": True}
+
+    held_out = trainer.pool.holding(held_out) if isinstance(trainer.pool, ViewBank) else held_out
     confidences, guesses = trainer.predict(held_out).max(dim=1)
     named = [str(data.classes[guess]) for guess in guesses.tolist()]
     scored = evaluation([*map(str, job.test.labels)], named, confidences.tolist())
-    figures |= {key: scored[key] for key in ("accuracy", "count")} | {
-        "seconds": round(time.perf_counter() - start)
+    figures |= {key: scored[key] for key in ("accuracy", "count")}
+    figures |= {
+        "seconds": round(time.perf_counter() - start),
+        "pool": len(data.pool),
+        "fed": len(curriculum.fed),
     }
-    figures |= {"pool": len(data.pool), "fed": len(curriculum.fed)}
-    if split == "test" and curriculum.history[-1].pseudo_labeled is not None:
+    if (split == "test" or detail) and curriculum.history[-1].pseudo_labeled is not None:
         figures["curve"] = curve
-    return figures
+    return figures | (_feeding(curriculum, trainer) if detail else {})

@@ -8,39 +8,45 @@ __all__ = ['tuned_settings', 'rows']
 # %% ../../nbs/experiments/abc_tuning.ipynb #7983e29d
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 from .abc_runs import CONTENDERS, measure_run, source_of
 from .harness import Rows
 from ..recognizer.paper import PaperConfig
 
-_RATES = {"smoke": (0.01,), "cpu": (0.003, 0.01), "paper": (0.01, 0.03, 0.1)}
-_SEED = 100
-_CHOSEN: dict[str, tuple[float, float]] = {  # The rate at `cpu` scale, and the method's own setting.
-    name: (0.01, each.values[0]) for name, each in CONTENDERS.items() if "even" not in name
+_SHARED: dict[str, tuple[str, tuple[float, ...]]] = {  # The setting that all methods try, and its values.
+    "smoke": ("learning_rate", (0.01,)),
+    "cpu": ("shrinkage", (1.5, 6)),
+    "paper": ("learning_rate", (0.01, 0.03, 0.1)),
+}
+_CHOSEN: dict[str, tuple[float, float]] = {  # At `cpu` scale: the shrinkage, and the method's own setting.
+    name: (1.5, each.values[0]) for name, each in CONTENDERS.items() if "even" not in name and "+" not in name
 }
 
 # %% ../../nbs/experiments/abc_tuning.ipynb #615a5a3f
 def tuned_settings(name: str, scale: str) -> dict[str, float]:
-    """What the contender `name` is run with."""
-    rate, value = _CHOSEN[name.removesuffix("-even")]
-    return {
-        "learning_rate": rate if scale == "cpu" else PaperConfig.learning_rate,
-        CONTENDERS[name].knob: value,
-    }
+    """What the contender `name` is run with. A variant of a method has the settings of that method."""
+    knob = CONTENDERS[name].knob
+    if scale != "cpu":
+        return {"learning_rate": PaperConfig.learning_rate, knob: CONTENDERS[name].values[0]}
+    shrinkage, value = _CHOSEN[name.partition("+")[0].removesuffix("-even")]
+    return {"shrinkage": shrinkage, knob: value}
 
 
 def _trials(scale: str) -> Iterator[tuple[str, float, float]]:
     for name in ["fixmatch"] if scale == "paper" else _CHOSEN:
-        for value in [_CHOSEN[name][1]] if scale == "paper" else CONTENDERS[name].values:
-            yield from ((name, rate, value) for rate in _RATES[scale])
+        values = CONTENDERS[name].values[: 1 if scale == "paper" else None]
+        yield from product([name], _SHARED[scale][1], values)
 
 
 def rows(scale: str) -> Rows:
-    """One row for each trial."""
+    """One row for each trial and seed. No table uses these seeds."""
     measure = partial(measure_run, f"{source_of('MIRO', scale)}/theta3", "val", scale)
+    seeds = {"": 100} | ({"/101": 101, "/102": 102} if scale == "cpu" else {})
     return {
-        f"{name}/{rate}/{value}": partial(
-            measure, name, {"learning_rate": rate, CONTENDERS[name].knob: value, "seed": _SEED}
+        f"{name}/{shared}/{value}{suffix}": partial(
+            measure, name, {_SHARED[scale][0]: shared, CONTENDERS[name].knob: value, "seed": seed}
         )
-        for name, rate, value in _trials(scale)
+        for suffix, seed in seeds.items()
+        for name, shared, value in _trials(scale)
     }

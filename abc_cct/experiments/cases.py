@@ -57,6 +57,12 @@ def _unrelated(job: Job) -> Job:
     return replace(job, pool=Labeled(chosen, [""] * len(chosen)))
 
 
+def _printed(job: Job) -> Job:
+    """COIL-100's printed cans, tins and cartons. The choice is model-labelled, from the catalog pictures."""
+    numbers = [1, 7, 26, 29, 31, 32, 39, 46, 49, 54, 62, 67, 71, 72, 79, 84, 93, 96, 98, 99]
+    return Job(*(part.only({f"obj{n}" for n in numbers}) for part in (job.catalog, job.pool, job.test)))
+
+
 _VARIATIONS: dict[str, Callable[[Job], Job]] = {
     "": lambda job: job,
     "no pool": lambda job: replace(job, pool=Labeled([], [])),
@@ -65,6 +71,7 @@ _VARIATIONS: dict[str, Callable[[Job], Job]] = {
     "above": partial(label_from, angles=[(45, 55)]),
     **{name: partial(label_from, angles=angles) for name, angles in LABEL_ANGLES.items()},
     "mixed angles": _mixed_angles,
+    "printed": _printed,
     "skewed": _skewed,
     "skewed, rest held out": _rest_held_out,
     "absent": lambda job: replace(job, pool=_without(job.pool, job.catalog.labels[::4])),

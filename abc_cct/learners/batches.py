@@ -8,7 +8,7 @@ __all__ = ['Sample', 'Batch', 'Outcome', 'Method', 'together', 'ramp']
 # %% ../../nbs/learners/batches.ipynb #100e2f20
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import torch
@@ -29,10 +29,6 @@ class Sample:
     dice: Dice
     rotation: float = 0
 
-    @cached_property
-    def _pixels(self) -> Tensor:
-        return self.source.load(self.indices, self.labels.device)
-
     def at(self, indices: Tensor) -> "Sample":
         """Other pictures of the same source, without labels: for a method that chooses its own."""
         return replace(self, indices=indices, labels=self.labels.new_full(indices.shape, -1))
@@ -40,7 +36,7 @@ class Sample:
     def view(self, change: Callable[[Tensor, Dice], Tensor]) -> Tensor:
         """A new view, `(batch, 3, size, size)`."""
         with torch.autocast(self.labels.device.type, enabled=False):
-            return change(self._pixels, self.dice)
+            return self.source.view(self.indices, self.labels.device, change, self.dice)
 
     def weak(self) -> Tensor:
         """A new weak view."""

@@ -36,10 +36,13 @@ class FixMatch:
     weight: float = 1.0
     recolor: bool = True
 
+    def _strong(self, unlabeled: Sample) -> Tensor:
+        return unlabeled.strong(self.recolor)
+
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
         """Guess on weak views, and train strong views toward the guesses that pass the threshold."""
         with torch.no_grad():
             confidence, guesses = network(batch.unlabeled.weak()).softmax(dim=1).max(dim=1)
         targets = guesses.masked_fill(~(confidence >= self.threshold), -1)
-        strong = batch.unlabeled.strong(self.recolor)
+        strong = self._strong(batch.unlabeled)
         return Outcome(pseudo_label_loss(network, batch.labeled, strong, targets, self.weight), targets)

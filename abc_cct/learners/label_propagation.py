@@ -16,6 +16,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, laplacian
 from scipy.sparse.linalg import splu
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from ..distances.sets import Distance
 from .batches import Batch, Outcome
@@ -65,11 +66,20 @@ class GivenLabels:
 
 
 class Propagating:
-    """A `Learner`, around a trainer whose method is `GivenLabels`. `distance` is asked for at each feed."""
+    """A `Learner`, around a trainer whose method is `GivenLabels`. `distance` is asked for at each feed.
+
+    With `balanced`, each class's entries are scaled to the same sum before the largest is chosen.
+    """
 
     def __init__(
-        self, trainer: Trainer[Encoder], distance: Callable[[], Distance], neighbors: int = 5
+        self,
+        trainer: Trainer[Encoder],
+        distance: Callable[[], Distance],
+        neighbors: int = 5,
+        *,
+        balanced: bool = False,
     ) -> None:
+        self._balanced = balanced
         self._trainer, self._distance, self._neighbors, self._fed = trainer, distance, neighbors, 0
         self.scores, self.features = trainer.scores, trainer.features
 
@@ -77,7 +87,8 @@ class Propagating:
         """Propagate if more has been fed, then take the trainer's step."""
         trainer, device = self._trainer, self._trainer.compute.device
         if len(fed) != self._fed:
-            most, labels = _propagate(self._distance(), trainer.labels.cpu(), fed, self._neighbors).max(dim=1)
+            vectors = _propagate(self._distance(), trainer.labels.cpu(), fed, self._neighbors)
+            most, labels = (normalize(vectors, p=1, dim=0) if self._balanced else vectors).max(dim=1)
             trainer.pseudo_labels[fed.to(device)] = labels.masked_fill(most == 0, -1).to(device)
             self._fed = len(fed)
         return trainer.step(fed)

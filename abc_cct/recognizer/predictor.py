@@ -44,7 +44,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class LinearEvidence:
-    """A trained network's own head, which reads the last stage.
+    """A trained network's own head, which reads the last stage or all of them.
 
     For `add`, `center` is the catalog's mean there, and `rise` how far a picture's own logit is above it.
     """

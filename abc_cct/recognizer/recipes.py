@@ -9,7 +9,7 @@ __all__ = ['Recipe']
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -24,7 +24,7 @@ from ..nets.identity import BackboneIdentity
 from ..nets.weights import find_weights, random_weights
 from .fast import fit_fast
 from .finetune import FinetuneConfig, fit_finetune
-from .paper import PaperConfig, fit_paper
+from .paper import CONFIGS, PaperConfig, fit_paper
 from .predictor import Predictor
 from .record import Record
 from .storage import Model
@@ -36,7 +36,7 @@ from ..runtime.devices import choose_compute
 from ..runtime.errors import InputError, InputWarning, check_choice
 
 _TRAINING = ["steps", "learning_rate", "batch_size", "seed"]
-_OPTIONS = {"fast": [], "finetune": _TRAINING, "paper": [*_TRAINING, "distance", "pretrained"]}
+_OPTIONS = {"fast": [], "finetune": _TRAINING, "paper": [*_TRAINING, "distance", "pretrained", "config"]}
 
 # %% ../../nbs/recognizer/recipes.ipynb #e677ab5b
 @dataclass(frozen=True)
@@ -54,11 +54,14 @@ class Recipe:
     seed: int | None = None
     distance: str | None = None
     pretrained: bool = True
+    config: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("recipe", self.recipe, _OPTIONS)
         if ignored := [name for name in self._given() if name not in _OPTIONS[self.recipe]]:
             raise InputError(f"the {self.recipe} recipe has no use for {', '.join(ignored)}")
+        if self.config is not None:
+            check_choice("config", self.config, CONFIGS)
         if (size := self.batch_size) is not None and not (isinstance(size, Integral) and size > 0):
             raise InputError(f"batch_size must be a whole number above 0, not {size!r}")
 
@@ -80,11 +83,18 @@ class Recipe:
         return {"recipe": self.recipe, **self._given()}
 
     def _config(self) -> dict[str, Any]:
-        config = self._given()
-        config.pop("pretrained", None)
+        config = {
+            name: value for name, value in self._given().items() if name not in ("pretrained", "config")
+        }
         if size := config.pop("batch_size", None):
             config |= {"labeled_batch": size, "unlabeled_batch": 3 * size}
         return config
+
+    def _paper_config(self, checkpoint: Checkpoint | None) -> PaperConfig:
+        """Random weights are not worth freezing, and a resumed run goes on as it began."""
+        saved = checkpoint.saved_job() if checkpoint else {}
+        is_frozen = saved.get("shrinkage") if saved else self.pretrained
+        return replace(CONFIGS[self.config or ("frozen" if is_frozen else "published")], **self._config())
 
     def _train(
         self, catalog: Labeled, pool: Sequence[Picture], checkpoint: Checkpoint | None
@@ -93,7 +103,7 @@ class Recipe:
         name = default if self.backbone is None else os.fspath(self.backbone)
         compute = choose_compute(self.device, self.precision, training=True)
         if self.recipe == "paper":
-            config = PaperConfig(**self._config())
+            config = self._paper_config(checkpoint)
             weights = find_weights(name) if self.pretrained else random_weights(name, config.seed)
             size = load_backbone(weights, PAPER_SIZE if self.size is None else self.size).size
             data = decode_training_set(catalog, pool, size)

@@ -48,7 +48,8 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     `precision` say where and how it runs, and are not saved with the model.
 
     `steps`, `learning_rate`, `batch_size` (labeled pictures; three times as many unlabeled ones go with them)
-    and `seed` are for the two recipes that train a network. `distance` and `pretrained` are for `paper`.
+    and `seed` are for the two recipes that train a network. `distance`, `pretrained` and `config` are for
+    `paper`. Its `config` is `frozen`, which trains the last layer, or `published`, which trains them all.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         seed: int | None = None,
         distance: str | None = None,
         pretrained: bool = True,
+        config: str | None = None,
     ) -> None:
         self.recipe = recipe
         self.backbone = backbone
@@ -77,6 +79,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         self.seed = seed
         self.distance = distance
         self.pretrained = pretrained
+        self.config = config
 
     def fit(
         self,

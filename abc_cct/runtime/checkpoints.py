@@ -78,6 +78,10 @@ class Checkpoint:
         self._job: dict[str, Any] = {}
         self._saved_at = time.monotonic()
 
+    def saved_job(self) -> dict[str, Any]:
+        """What the saved run said that it was training. It is empty if nothing is saved."""
+        return _decode(self.path)[0] if self.path.exists() else {}
+
     def open(self, job: Mapping[str, Any]) -> dict[str, Any] | None:
         """Say what is being trained, as JSON values. Gives the state that was saved for it, if any."""
         self._job, self._saved_at = json.loads(json.dumps(job)), time.monotonic()
