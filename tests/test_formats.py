@@ -5,6 +5,7 @@ A new format gets a new folder. Its backbone is a tiny random network, and its p
 """
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -41,6 +42,15 @@ def test_format_1_opens_whole(tmp_path):
     model.report(tmp_path / "report.html")
     assert model.add(STORED / "photos/2.png").classes_.tolist() == ["007", "2", "thé"]
     assert Comparator.load(STORED / "comparator").losses_.shape == (20, 2)
+
+
+def test_a_format_1_checkpoint_goes_on_as_it_began(tmp_path):
+    """It is step 10 of this fit by release 2365793, which trained the whole network and ended as below."""
+    checkpoint = shutil.copy(STORED / "checkpoint.safetensors", tmp_path)
+    photos = sorted((STORED / "photos").iterdir())
+    model = Recognizer(recipe="paper", backbone=STORED / "backbone", size=16, steps=20, batch_size=2, **EXACT)
+    model.fit(photos[:2], ["a", "b"], pool=photos[2:], checkpoint=checkpoint, resume=True)
+    np.testing.assert_allclose(model.predict_proba(photos)[:, 0], [0.6882, 0.0094, 0.147], atol=0.01)
 
 
 def write(folder):

@@ -60,9 +60,9 @@ def test_they_stay_in_step_although_batch_norm_differs(runs):
     assert (first["order"], first["history"]) == (second["order"], second["history"])
 
 
-@pytest.mark.parametrize("recipe", ["paper", "finetune"])
-def test_the_command_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_path, recipe):
-    network = ["test_resnet", "--no-pretrained"] if recipe == "paper" else [tiny_vit]
+@pytest.mark.parametrize(("recipe", "pretrained"), [("paper", False), ("paper", True), ("finetune", True)])
+def test_the_command_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_path, recipe, pretrained):
+    network = [tiny_vit] if pretrained else ["test_resnet", "--no-pretrained"]
     said = launch(
         *["--no-python", ABC_CCT, "fit", job / "catalog.csv", job / "pool.csv"],
         *["-o", tmp_path, "--recipe", recipe, "--backbone", *network, "--size", 28],

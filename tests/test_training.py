@@ -29,13 +29,13 @@ def tensors(model):
     ]
 
 
-@pytest.mark.parametrize("recipe", ["paper", "finetune"])
+@pytest.mark.parametrize("recipe", ["paper", "frozen", "finetune"])
 def test_a_killed_run_resumes_to_the_same_model(cli, job, tiny_vit, tmp_path, kill_after_saves, recipe):
-    options = (
-        PAPER
-        if recipe == "paper"
-        else ["--recipe", "finetune", "--backbone", tiny_vit, "--size", "28", "--batch-size", "4"]
-    )
+    options = {
+        "paper": PAPER,
+        "frozen": [*PAPER, "--config", "frozen"],
+        "finetune": ["--recipe", "finetune", "--backbone", tiny_vit, "--size", "28", "--batch-size", "4"],
+    }[recipe]
     fit = ["fit", job / "catalog.csv", job / "pool.csv", *options, "--steps", "120", "--device", "cpu", "-o"]
     kill_after_saves(30, *fit, model := tmp_path / "model")  # Past the warm-up, into the curriculum.
     assert not (model / "model.json").exists()
@@ -77,8 +77,10 @@ def test_a_trained_model_needs_nothing_but_its_folder(job, tiny_vit, tmp_path, r
         Recognizer.load(tmp_path / "model", backbone=tiny_vit)
 
 
-def test_the_paper_recipe_trains_all_of_a_pretrained_resnet50(job, tmp_path):
-    Recognizer(recipe="paper", size=64, steps=3, batch_size=6).fit(job / "catalog.csv").save(tmp_path)
+def test_the_published_configuration_trains_all_of_a_pretrained_resnet50(job, tmp_path):
+    model = Recognizer(recipe="paper", config="published", size=64, steps=3, batch_size=6)
+    model.fit(job / "catalog.csv").save(tmp_path)
+    assert Recognizer.load(tmp_path).config == "published"
     ours = load_file(next(tmp_path.glob("network.*")))["conv1.weight"]
     published = find_weights("resnet50.a1_in1k").tensors()["conv1.weight"]
     assert 0 < (ours - published).norm() < 0.1 * published.norm()
@@ -91,6 +93,12 @@ def test_each_of_the_papers_experiments_runs_at_smoke_scale(cli, tmp_path_factor
     result = cli("reproduce", experiment, "-o", tmp_path_factory.getbasetemp() / "results")
     assert result.status == 0 and "not run" not in result.out and "diverged" not in result.out
     assert ("median" if experiment == "abc-figure6" else "| FixMatch |") in result.out
+
+
+def test_the_whole_abc_paper_runs_by_one_command_at_smoke_scale(cli, tmp_path_factory):
+    result = cli("reproduce", "abc", "-o", tmp_path_factory.getbasetemp() / "results")
+    assert result.status == 0 and "not run" not in result.out
+    assert "| Gate |" in result.out and "(one seed) | too close to tell |" in result.out
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,7 @@ from .abc_runs import CONTENDERS, SOURCES, measure_run, source_of
 from .abc_tuning import tuned_settings
 from .harness import Figures, Rows, markdown_table
 
-_WITHOUT_ANGLES = {"grocery-store"}
-_REPEATED = {"fixmatch", "random", "abc-global"}
+_REPEATED = {"supervised", "fixmatch", "random", "abc-global"}
 
 # %% ../../nbs/experiments/abc_tables.ipynb #2ce63881
 @dataclass(frozen=True)
@@ -28,28 +27,20 @@ class Cell:
     name: str
 
     def seeds(self, scale: str) -> range:
-        """Three for the paper's main claim, none for a cell that the `cpu` scale leaves out, else one."""
-        if scale != "smoke" and self.angle == "theta3" and self.name.removesuffix("+colors") in _REPEATED:
-            return range(3)
-        is_main = self.angle == "theta3" or (
-            not self.angle and self.name.startswith(("supervised", "fixmatch", "abc"))
-        )
-        return range(1 if is_main or scale != "cpu" else 0)
+        """Three at `cpu` scale, and for the paper's main claim at `paper` scale. Otherwise one."""
+        is_main = self.angle == "theta3" and self.name in _REPEATED
+        return range(3 if scale == "cpu" or (scale == "paper" and is_main) else 1)
 
     def _case(self, source: str) -> str:
         return f"{source}/{self.angle}".rstrip("/")
-
-    def _is_possible(self, source: str) -> bool:
-        return not (source in _WITHOUT_ANGLES and CONTENDERS[self.name].fixed.get("distance") == "angle")
 
     def rows(self, scale: str) -> Rows:
         """Its runs, on the data that is at hand."""
         source, settings = source_of(self.dataset, scale), tuned_settings(self.name, scale)
         measure = partial(measure_run, self._case(source), "test", scale, self.name)
-        seeds = self.seeds(scale) if self._is_possible(source) else []
         return {
             f"{self._case(source)}/{self.name}/{seed}": partial(measure, settings | {"seed": seed})
-            for seed in seeds
+            for seed in self.seeds(scale)
         }
 
     def source_in(self, results: Mapping[str, Figures], scale: str) -> str:
@@ -70,15 +61,15 @@ class Cell:
         )
         return [results[name] for name in names if name in results]
 
-    def format(self, results: Mapping[str, Figures], scale: str) -> str:
-        """The accuracy in percent: the mean, and each seed's if there are several."""
+    def format(self, results: Mapping[str, Figures], scale: str, each_seed: bool = True) -> str:
+        """The accuracy in percent: the mean over the seeds, and with `each_seed` their own too."""
         if not (runs := self.runs(results, scale)):
-            return "not run" if self._is_possible(self.source_in(results, scale)) else "no angles"
+            return "not run"
         if any("diverged" in run for run in runs):
             return "diverged"
         each = [100 * run["accuracy"] for run in runs]
         return f"{statistics.mean(each):.1f}" + (
-            f" ({', '.join(f'{x:.1f}' for x in each)})" if each[1:] else ""
+            f" ({', '.join(f'{x:.1f}' for x in each)})" if each_seed and each[1:] else ""
         )
 
 # %% ../../nbs/experiments/abc_tables.ipynb #f87f00f2
@@ -97,11 +88,15 @@ class Table:
     def format(self, results: Mapping[str, Figures], scale: str) -> str:
         """As Markdown."""
         header, lines = ["Method"], [[CONTENDERS[name].title] for name in self.published]
+        is_narrow = len(self.columns) < 3
         for number, (dataset, angle) in enumerate(self.columns):
             source, theta = Cell(dataset, angle, "").source_in(results, scale), angle.replace("theta", " θ")
             header += [f"Paper: {dataset}{theta}", f"Ours, `{scale}`: {source}{theta}"]
             for line, (name, figures) in zip(lines, self.published.items(), strict=True):
-                line += [str(figures[number] or ""), Cell(dataset, angle, name).format(results, scale)]
+                line += [
+                    str(figures[number] or ""),
+                    Cell(dataset, angle, name).format(results, scale, is_narrow),
+                ]
         return markdown_table(header, lines)
 
 # %% ../../nbs/experiments/abc_tables.ipynb #66c42a1e
@@ -118,6 +113,7 @@ _MIRO = {
     "abc-angle": (47.7, 54.9, 75.9, 60.8),
     "abc-local": (48.6, 50.9, 78.4, 60.4),
     "abc-global": (64.9, 67.6, 86.5, 75.3),
+    "random": (None, None, 62.3, None),
 }
 _DRINK = {"oracle": 99.9, "supervised": 46.4, "rotation": 36.1, "lp-local": 64.4, "lp-global": 50.1}
 _DRINK |= {
@@ -142,14 +138,15 @@ _FEEDING = {
     "abc-angle": (75.9, 79.9),
     "abc-local-even": (None, None),
     "abc-local": (78.4, 81.4),
+    "abc-global-even": (None, None),
+    "abc-global": (86.5, 71.5),
 }
 _RANKING = {"fixmatch": 65.4, "abc-angle": 75.9, "abc-local": 78.4, "abc-global": 86.5, "random": 62.3}
-_KEEPING_COLORS = {f"{name}+colors": [None] for name in ("fixmatch", "abc-global", "random")}
 
 TABLES = {
     2: Table([("MIRO", f"theta{which}") for which in "123r"], _MIRO),
-    3: Table([("DRINK", "")], {name: [figure] for name, figure in _DRINK.items()}),
+    3: Table([("DRINK", "")], {name: [figure] for name, figure in _DRINK.items()} | {"random": [None]}),
     4: Table([("COIL-100", "")], {name: [figure] for name, figure in _COIL.items()}),
     5: Table([("MIRO", "theta3"), ("DRINK", "")], _FEEDING),
-    6: Table([("MIRO", "theta3")], {name: [figure] for name, figure in _RANKING.items()} | _KEEPING_COLORS),
+    6: Table([("MIRO", "theta3")], {name: [figure] for name, figure in _RANKING.items()}),
 }

@@ -39,14 +39,24 @@ def _trials(scale: str) -> Iterator[tuple[str, float, float]]:
         yield from product([name], _SHARED[scale][1], values)
 
 
+def _jobs(scale: str) -> dict[str, tuple[str, int]]:
+    """The case and the seed of each run of a trial, by the end of its row's name. No table uses these seeds."""
+    plain = f"{source_of('MIRO', scale)}/theta3"
+    more = {"/101": (plain, 101), "/102": (plain, 102), "/printed": (source_of("DRINK", scale), 100)}
+    return {"": (plain, 100)} | (more if scale == "cpu" else {})
+
+
 def rows(scale: str) -> Rows:
-    """One row for each trial and seed. No table uses these seeds."""
-    measure = partial(measure_run, f"{source_of('MIRO', scale)}/theta3", "val", scale)
-    seeds = {"": 100} | ({"/101": 101, "/102": 102} if scale == "cpu" else {})
+    """One row for each run of each trial."""
     return {
-        f"{name}/{shared}/{value}{suffix}": partial(
-            measure, name, {_SHARED[scale][0]: shared, CONTENDERS[name].knob: value, "seed": seed}
+        f"{name}/{shared}/{value}{ending}": partial(
+            measure_run,
+            case,
+            "val",
+            scale,
+            name,
+            {_SHARED[scale][0]: shared, CONTENDERS[name].knob: value, "seed": seed},
         )
-        for suffix, seed in seeds.items()
+        for ending, (case, seed) in _jobs(scale).items()
         for name, shared, value in _trials(scale)
     }

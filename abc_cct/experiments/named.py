@@ -12,8 +12,11 @@ from functools import partial
 
 from abc_cct.experiments import (
     abc_figures,
+    abc_gates,
+    abc_jobs,
     abc_tables,
     abc_tuning,
+    abc_verdict,
     ablation,
     accuracy,
     cct_figures,
@@ -56,6 +59,10 @@ _EXPERIMENTS = {
     },
     "abc-figure5": Experiment(abc_figures.curve_rows, "abc", _EVERY_SCALE, abc_figures.format_curves),
     "abc-figure6": Experiment(abc_figures.keypoint_rows, "abc", _EVERY_SCALE),
+    "abc-gates": Experiment(abc_gates.gate_rows, "abc", _EVERY_SCALE, abc_gates.format_gates),
+    "abc-departures": Experiment(abc_gates.departure_rows, "abc", ("cpu",), abc_gates.format_departures),
+    "abc-jobs": Experiment(abc_jobs.rows, "abc-jobs", summary=abc_jobs.format_results),
+    "abc": Experiment(abc_verdict.rows, "abc", _EVERY_SCALE, abc_verdict.format_results),
     **{
         f"cct-table{number}": Experiment(
             partial(cct_tables.table_rows, number),

@@ -25,6 +25,7 @@ from ..runtime.blocks import in_blocks
 from ..runtime.cache import ArrayCache
 from ..runtime.devices import Compute, send
 from ..runtime.dice import Dice
+from ..runtime.processes import own_share
 from ..runtime.progress import progress
 
 _Change = Callable[[Tensor, Dice], Tensor]
@@ -60,7 +61,12 @@ class _Summarizer:
         return ArrayCache({"views": count, **digests})
 
     def __call__(self, pixels: Pixels, change: _Change, count: int) -> Tensor:
-        """`(pictures, count, width)`, in float16."""
+        """`(pictures, count, width)`, in float16. Of several processes, each does its own share first."""
+        if share := own_share(range(len(pixels))):
+            self._summarize(pixels.take(share), change, count)
+        return self._summarize(pixels, change, count)
+
+    def _summarize(self, pixels: Pixels, change: _Change, count: int) -> Tensor:
         cache, missing = self._cache(change, count), []
         summaries = torch.empty(len(pixels), count, self._encoder.width, dtype=torch.float16)
         for row, picture in enumerate(pixels.pictures):
@@ -87,8 +93,16 @@ def _unit_trace(rows: Tensor) -> Tensor:
     return scaled
 
 
+def _fixed_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
+    layer = nn.Linear(len(bias), len(bias), device="meta")
+    layer.load_state_dict({"weight": weight, "bias": bias}, assign=True)
+    return layer.requires_grad_(False)
+
+
 def _whitening(plain: Tensor, weak: Tensor, widths: Sequence[int], shrinkage: float) -> nn.Linear:
     """Fit to `(pictures, width)` summaries and their weak views' differences from them, `(views, width)`."""
+    if (plain == plain[0]).all():  # Nothing varies, so nothing can be scaled.
+        return _fixed_layer(torch.eye(sum(widths)), torch.zeros(sum(widths)))
     spread = (plain.var(dim=0, correction=0) + weak.square().mean(dim=0)).sqrt().split(list(widths))
     scale = torch.cat([1 / (each + 0.3 * each.mean() + 1e-6) / len(each) ** 0.5 for each in spread])
     centered = (plain - plain.mean(dim=0)) * scale
@@ -98,11 +112,8 @@ def _whitening(plain: Tensor, weak: Tensor, widths: Sequence[int], shrinkage: fl
         _, lengths, axes = torch.svd_lowrank(rows, min(256, *rows.shape))
     kept = (1 + lengths.square() * len(plain) / shrinkage).rsqrt()
     matrix = torch.eye(len(scale)) - (axes * (1 - kept)) @ axes.T
-    matrix *= _LENGTH / (centered @ matrix).norm(dim=1).mean().clamp(min=1e-2)
-    layer = nn.Linear(len(scale), len(scale), device="meta")
-    weight = matrix * scale
-    layer.load_state_dict({"weight": weight, "bias": -weight @ plain.mean(dim=0)}, assign=True)
-    return layer.requires_grad_(False)
+    matrix *= _LENGTH / (centered @ matrix).norm(dim=1).mean()
+    return _fixed_layer(matrix * scale, -(matrix * scale) @ plain.mean(dim=0))
 
 # %% ../../nbs/learners/frozen.ipynb #07a66b2e
 @dataclass(frozen=True)

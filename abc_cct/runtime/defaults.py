@@ -23,7 +23,7 @@ TABLES = {  # The columns that each command writes.
 EXPERIMENTS = (
     *("accuracy", "ablation", "peers", "speed", "living", "finetuning", "abc-tuning", "comparing"),
     *(f"abc-table{number}" for number in range(2, 7)),
-    *("abc-figure5", "abc-figure6"),
+    *("abc-figure5", "abc-figure6", "abc-gates", "abc-departures", "abc-jobs", "abc"),
     *(f"cct-table{number}" for number in range(1, 7)),
     *("cct-figure2", "cct-figure3", "joining"),
 )
