@@ -85,7 +85,7 @@ class PaperConfig(CurriculumConfig):
 
 
 CONFIGS = {
-    "frozen": PaperConfig(shrinkage=1.5, fixmatch=FixMatch(threshold=0.4, recolor=False)),
+    "frozen": PaperConfig(shrinkage=1.5, fixmatch=FixMatch(threshold=0.3, recolor=False)),
     "published": PaperConfig(),
 }
 
