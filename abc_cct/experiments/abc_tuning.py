@@ -16,7 +16,7 @@ from ..recognizer.paper import PaperConfig
 
 _SHARED: dict[str, tuple[str, tuple[float, ...]]] = {  # The setting that all methods try, and its values.
     "smoke": ("learning_rate", (0.01,)),
-    "cpu": ("shrinkage", (1.5, 6)),
+    "cpu": ("shrinkage", (0.25, 0.6, 1.5, 6)),
     "paper": ("learning_rate", (0.01, 0.03, 0.1)),
 }
 _CHOSEN: dict[str, tuple[float, float]] = {  # At `cpu` scale: the shrinkage, and the method's own setting.
