@@ -121,6 +121,17 @@ def test_a_recipe_trains_on_a_gpu_and_serves_on_a_cpu(steps_never_wait, tiny_vit
     np.testing.assert_allclose(*(each.predict_proba(job.test.pictures) for each in (model, on_cpu)), atol=0.1)
 
 
+def test_the_frozen_configuration_trains_on_a_gpu_as_on_a_cpu(tiny_vit):
+    job, answers = toy_job(), []
+    for device in ("cuda", "cpu"):
+        model = Recognizer(
+            recipe="paper", backbone=tiny_vit, size=56, steps=40, device=device, precision="float32"
+        )
+        model.fit(job.catalog.pictures, job.catalog.labels, pool=job.pool.pictures)
+        answers.append(model.predict(job.test.pictures))
+    assert np.mean(answers[0] == answers[1]) > 0.8
+
+
 def test_reduced_precision_gives_nearly_the_same_features(feature_agreement):
     assert 0.999 < feature_agreement("cuda", "auto") < 1
 

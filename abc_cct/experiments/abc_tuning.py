@@ -52,7 +52,7 @@ def _trials(scale: str) -> Iterator[tuple[str, float, float]]:
 
 
 def _jobs(scale: str) -> dict[str, tuple[str, int]]:
-    """The case and the seed of each run of a trial, by the end of its row's name. No table uses these seeds."""
+    """The case and the seed of each run of a trial, by the end of its row's name."""
     plain = f"{source_of('MIRO', scale)}/theta3"
     more = {"/101": (plain, 101), "/102": (plain, 102), "/printed": (source_of("DRINK", scale), 100)}
     return {"": (plain, 100)} | (more if scale == "cpu" else {})

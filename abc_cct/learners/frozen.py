@@ -25,6 +25,7 @@ from ..runtime.blocks import in_blocks
 from ..runtime.cache import ArrayCache
 from ..runtime.devices import Compute, send
 from ..runtime.dice import Dice
+from ..runtime.errors import InputError
 from ..runtime.processes import own_share
 from ..runtime.progress import progress
 
@@ -53,7 +54,10 @@ class _Summarizer:
     @torch.no_grad()
     def _encode(self, views: Tensor) -> Tensor:
         with self._compute.autocast():
-            return self._encoder.features(send(views, self._compute.device)).half().cpu()
+            summaries = self._encoder.features(send(views, self._compute.device)).half().cpu()
+        if not summaries.isfinite().all():
+            raise InputError(f"the backbone gives non-finite features in precision {self._compute.precision}")
+        return summaries
 
     def _cache(self, change: _Change, count: int) -> ArrayCache:
         effects = {"network": self._response, "change": change(_pattern(32, 32), Dice([0]))}
@@ -107,7 +111,7 @@ def _whitening(plain: Tensor, weak: Tensor, widths: Sequence[int], shrinkage: fl
     scale = torch.cat([1 / (each + 0.3 * each.mean() + 1e-6) / len(each) ** 0.5 for each in spread])
     centered = (plain - plain.mean(dim=0)) * scale
     rows = torch.cat([_unit_trace(centered), _unit_trace(weak * scale)]) / 2**0.5
-    with torch.random.fork_rng(devices=[]):  # Directions past the first 256 lie below the shrinkage.
+    with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         _, lengths, axes = torch.svd_lowrank(rows, min(256, *rows.shape))
     kept = (1 + lengths.square() * len(plain) / shrinkage).rsqrt()
