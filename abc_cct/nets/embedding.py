@@ -135,12 +135,13 @@ class _CachedNetwork:
         pixels = (pixels - pixels.new_tensor(self.backbone.mean)) / pixels.new_tensor(self.backbone.std)
         parts: list[Tensor] = []
         with_patches, is_last = [item.wants_patches for item in batch], self.stage == self.depth - 1
-        with self.compute.autocast():
-            for stage in self.backbone.stages(pixels.permute(0, 3, 1, 2), last_patches=is_last):
-                if len(parts) == self.stage:
-                    grids = stage.patches.permute(0, 2, 3, 1)[with_patches].half().cpu()
-                parts.append(stage.summary.half())
-        summaries = torch.cat(parts, dim=1).cpu()
+        with torch.autocast(self.compute.device.type, enabled=False):  # Whatever the caller has switched on.
+            with self.compute.autocast():
+                for stage in self.backbone.stages(pixels.permute(0, 3, 1, 2), last_patches=is_last):
+                    if len(parts) == self.stage:
+                        grids = stage.patches.permute(0, 2, 3, 1)[with_patches].half().cpu()
+                    parts.append(stage.summary.half())
+            summaries = torch.cat(parts, dim=1).cpu()
         if not (summaries.isfinite().all() and grids.isfinite().all()):
             raise InputError(f"the backbone gives non-finite features in precision {self.compute.precision}")
         features, wanted = [], iter(grids)

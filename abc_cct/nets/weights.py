@@ -10,13 +10,14 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
@@ -79,18 +80,29 @@ def _repository(name: str) -> str:
     return config.hf_hub_id
 
 
+def _fetch(repository: str, revision: str | None, offline: bool) -> Path:
+    """Ask for each file by name, as timm and `transformers` do: a mirror need not be able to list them."""
+    fetch = partial(hf_hub_download, repository, local_files_only=offline)
+    folder = Path(fetch("config.json", revision=revision)).parent
+    try:
+        if "architecture" not in Weights(repository, folder, None).settings():  # timm's have all in one file.
+            fetch("preprocessor_config.json", revision=folder.name)
+    except EntryNotFoundError as error:  # Not every model has one, but a lost connection does not show that.
+        if isinstance(error, LocalEntryNotFoundError) and not offline:
+            raise
+    fetch("model.safetensors", revision=folder.name)
+    return folder
+
+
 def _download(repository: str, revision: str | None) -> Path:
-    wanted, reason = [*_FILES, "preprocessor_config.json"], "it has no model.safetensors"
     for offline in (True, False):
         try:
-            found = snapshot_download(
-                repository, revision=revision, allow_patterns=wanted, local_files_only=offline
-            )
+            return _fetch(repository, revision, offline)
         except Exception as error:  # The hub's client raises types of its own and of its HTTP library.
-            reason = type(error).__name__
-            continue
-        if all(Path(found, file).exists() for file in _FILES):
-            return Path(found)
+            is_absent = isinstance(error, EntryNotFoundError) and not isinstance(
+                error, LocalEntryNotFoundError
+            )
+            reason = "it has no config.json or no model.safetensors" if is_absent else type(error).__name__
     raise UnavailableError(
         f"weights for {repository}",
         f"backbone {repository!r} is not a folder and cannot be downloaded ({reason}); "
