@@ -302,23 +302,24 @@ def _translate(
     pool: Annotated[Path, Argument(help="Unlabeled pictures of yours: a folder, manifest or zip.")],
     output: Annotated[Path, Option("--output", "-o", help="The comparator folder to write.")],
     labeled: Annotated[Path | None, Option(help="Labeled pictures of yours, if you have any.")] = None,
-    config: Annotated[Literal["default", "paper"], Option(help="paper needs a GPU.")] = "default",
+    config: Annotated[
+        Literal["default", "paper", "released"],
+        Option(help="paper is CCT-Net's text, and released its code. Both need a GPU."),
+    ] = "default",
     backbone: Annotated[str | None, Option(help="A DINOv2 or ViT: a hub repository or a folder.")] = None,
     size: Annotated[int | None, Option(help="The side of the network's input. [default: 224]")] = None,
-    steps: Annotated[int | None, Option(help="The length of training. [default: 1000]", min=1)] = None,
+    steps: Annotated[int | None, Option(help="The length of training. [default: 400]", min=1)] = None,
     learning_rate: Annotated[float | None, Option(help="The classifier's. [default: 0.0001]")] = None,
     batch_size: Annotated[int | None, Option(help="Pairs a step. [default: 32]", min=2)] = None,
     seed: Annotated[int | None, Option(help="Seeds all choices.", min=0, max=2**32)] = None,
-    cross_attention: Annotated[bool, Option(help="In our measurements it brought no gain.")] = True,
-    discriminator: Annotated[
-        bool, Option(help="In our measurements it brought no gain, and doubled the time.")
-    ] = True,
+    cross_attention: Annotated[bool | None, Option(help="Off by default, where it brings no gain.")] = None,
+    discriminator: Annotated[bool | None, Option(help="Off by default, where it brings no gain.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
     checkpoint_every: Annotated[float, Option(help="Seconds between saves.", min=0)] = 60,
     device: _Device = "auto",
     precision: _Precision = "auto",
 ) -> None:
-    """Train a comparator by CCT-Net."""
+    """Train a comparator, which says whether two pictures show the same thing."""
     from abc_cct.comparison.comparator import Comparator
     from abc_cct.comparison.saving import COMPARATOR
     from abc_cct.runtime.bundles import CHECKPOINT_NAME

@@ -115,10 +115,10 @@ def test_a_mistake_is_named(cli, job, saved, monkeypatch, arguments, named):
 
 def test_a_killed_run_resumes_to_the_same_comparator(cli, job, source, tiny_vit, tmp_path, kill_after_saves):
     options = ["--backbone", tiny_vit, "--size", 28, "--steps", 12, "--batch-size", 4, "--device", "cpu"]
-    command = ["translate", source, job / "test", *options, "-o"]
+    command = ["translate", source, job / "test", *options, "--discriminator", "-o"]
     kill_after_saves(9, *command, killed := tmp_path / "killed")  # The discriminator has begun.
     assert not (killed / "model.json").exists() and "--resume" in cli(*command, killed).err
-    assert "differs in cross_heads" in cli(*command, killed, "--resume", "--no-cross-attention").err
+    assert "differs in cross_heads" in cli(*command, killed, "--resume", "--cross-attention").err
     assert cli(*command, killed, "--resume").status == cli(*command, tmp_path / "whole").status == 0
     assert (killed / "model.json").read_text() == (
         tmp_path / "whole/model.json"
@@ -140,6 +140,9 @@ def test_a_killed_run_resumes_to_the_same_comparator(cli, job, source, tiny_vit,
         {"mates": "random"},
         {"blocks": None},
         {"from_cosine": False},
+        {"source_only": True},
+        {"ask_both": True},
+        {"warmup_rate": 0.001},
     ],
     ids=str,
 )
@@ -160,6 +163,15 @@ def test_the_network_alone_learns_from_pictures(job, source):
         model.fit(source, pool=job / "catalog", labeled=job / "test.csv")
         right.append(roc_auc_score(same.flatten(), model.compare(unseen[::5], unseen[2::5]).flatten()))
     assert right[1] > max(0.8, right[0])
+
+
+def test_votes_change_class_scores_and_survive_saving(fit, job, tmp_path):
+    (model := fit(votes=True)).save(tmp_path)
+    voted, loaded, plain = (
+        [match.score for match in each.classify(job / "pool", job / "test.csv")]
+        for each in (model, Comparator.load(tmp_path), fit())
+    )
+    assert loaded == pytest.approx(voted) and plain != pytest.approx(voted)
 
 
 def test_names_order_and_copies_of_the_pool_make_no_difference(fit, job):
@@ -186,7 +198,7 @@ def test_it_follows_scikit_learn(fit, job, source, tiny_vit):
 
 def test_the_experiment_runs_at_smoke_scale(cli, tmp_path):
     result = cli("reproduce", "comparing", "-o", tmp_path)
-    assert result.status == 0 and "| no discriminator |" in result.out and "not run" not in result.out
+    assert result.status == 0 and "| with a discriminator |" in result.out and "not run" not in result.out
 
 
 @pytest.mark.slow

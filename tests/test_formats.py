@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from abc_cct import Comparator, Recognizer
 from abc_cct.comparison.translate import CCTConfig
@@ -51,6 +52,20 @@ def test_a_format_1_checkpoint_goes_on_as_it_began(tmp_path):
     model = Recognizer(recipe="paper", backbone=STORED / "backbone", size=16, steps=20, batch_size=2, **EXACT)
     model.fit(photos[:2], ["a", "b"], pool=photos[2:], checkpoint=checkpoint, resume=True)
     np.testing.assert_allclose(model.predict_proba(photos)[:, 0], [0.6882, 0.0094, 0.147], atol=0.01)
+
+
+def resume_translation(checkpoint):
+    photos = sorted((STORED / "photos").iterdir())
+    pool = [Image.open(each).rotate(angle) for each in photos for angle in (0, 90)]
+    config = CCTConfig(head=(8,), steps=10, batch_size=4, learning_rate=0.01)
+    model = Comparator(config=config, backbone=STORED / "backbone", size=16, **EXACT)
+    return model.fit(photos, ["a", "a", "b"], pool=pool, checkpoint=checkpoint, resume=True)
+
+
+def test_a_format_1_translation_goes_on_as_it_began(tmp_path):
+    """It is step 8 of this fit by release 2365793, whose last losses were as below."""
+    model = resume_translation(shutil.copy(STORED / "translation.safetensors", tmp_path))
+    np.testing.assert_allclose(model.losses_[-1], [1.2529, 2.8762], atol=0.01)
 
 
 def write(folder):

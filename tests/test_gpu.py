@@ -137,7 +137,7 @@ def test_reduced_precision_gives_nearly_the_same_features(feature_agreement):
 
 
 @pytest.mark.filterwarnings("ignore:.*has collapsed")
-@pytest.mark.parametrize("config", ["default", "paper"])
+@pytest.mark.parametrize("config", ["default", "paper", "released"])
 def test_a_comparator_trains_on_a_gpu_without_waiting_and_serves_on_a_cpu(
     tiny_vit, tmp_path, monkeypatch, config
 ):

@@ -79,7 +79,7 @@ def test_the_command_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_pat
 
 
 def test_translate_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_path):
-    command = [ABC_CCT, "translate", job / "test.csv", job / "pool.csv"]
+    command = [ABC_CCT, "translate", job / "test.csv", job / "pool.csv", "--discriminator"]
     options = ["--backbone", tiny_vit, "--size", 28, "--steps", 4, "--batch-size", 4, "--checkpoint-every", 0]
     assert launch("--no-python", *command, "-o", tmp_path, *options).count("Saved") == 1
     assert sorted(path.name.partition(".")[0] for path in tmp_path.glob("[!.]*")) == [

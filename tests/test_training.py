@@ -102,12 +102,14 @@ def test_the_whole_abc_paper_runs_by_one_command_at_smoke_scale(cli, tmp_path_fa
 
 
 @pytest.mark.parametrize(
-    "experiment", [*(f"cct-table{n}" for n in range(1, 7)), "cct-figure2", "cct-figure3", "joining"]
+    "experiment",
+    [*(f"cct-table{n}" for n in range(1, 7)), "cct-figure2", "cct-figure3", "cct-claim", "cct", "joining"],
 )
 def test_each_cct_experiment_runs_at_smoke_scale(cli, tmp_path_factory, experiment):
     result = cli("reproduce", experiment, "-o", tmp_path_factory.getbasetemp() / "results")
     assert result.status == 0 and "not run:" not in result.out
-    assert (" mended, " if experiment == "joining" else "| **CCT-Net** |") in result.out
+    expected = {"joining": " mended, ", "cct-claim": "| shuffled |", "cct": "| Verdict |"}
+    assert expected.get(experiment, "| **CCT-Net (code)** |") in result.out
 
 
 def test_the_benchmarks_run_at_smoke_scale(cli, tmp_path):

@@ -14,6 +14,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from .adapter import Adapted
 from .episodes import FewShot
 from .protonet import class_means
 from ..nets.backbones import Backbone
@@ -76,11 +77,16 @@ class SimpleCNAPS(FewShot):
             nn.Sequential(nn.Conv2d(*widths, 3, 2, 1), nn.GroupNorm(4, widths[1]), nn.ReLU())
             for widths in pairwise((3, 16, 32, _TASK_WIDTH))
         )
-        self.reader = nn.Sequential(*layers)
+        if isinstance(backbone, Adapted):  # The support comes as cached outputs.
+            self.reader = nn.Sequential(
+                nn.LayerNorm(self.width), nn.Linear(self.width, _TASK_WIDTH), nn.ReLU()
+            )
+        else:
+            self.reader = nn.Sequential(*layers)
 
     def classifier(self, support: Tensor, classes: Tensor) -> Callable[[Tensor], Tensor]:
         """The support sets the adjustment, and both it and the queries are seen through that."""
-        task = self.reader(support).mean(dim=(0, 2, 3))
+        task = self.reader(support).transpose(0, 1).flatten(1).mean(dim=1)
         changes = [generator(task) for generator in self.generators]
 
         def adjusted(pixels: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ __all__ = ['LoopConfig', 'Players', 'Translation']
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -39,8 +39,10 @@ from ..runtime.progress import progress
 class LoopConfig(NetworkConfig):
     """`batch_size` is the paper's K, for all processes together. With no `discriminator_steps` there is none.
 
-    The share `warmup` of the steps comes first and has no adversary, as in the released code. `false_pairs`
-    and `softness` are the paper's ablations.
+    The share `warmup` of the steps comes first and has no adversary, as in the released code, and may have
+    its own `warmup_rate`. `false_pairs` and `softness` are the paper's ablations. The last two settings
+    are ours. With `source_only`, the discriminator never learns from the classifier's scores. With
+    `ask_both`, the classifier learns which of the scores 1 and 0 the discriminator prefers.
     """
 
     steps: int = 1000
@@ -54,6 +56,9 @@ class LoopConfig(NetworkConfig):
     false_pairs: bool = True
     softness: float = 0
     seed: int = 0
+    warmup_rate: float | None = field(default=None, kw_only=True)
+    source_only: bool | None = field(default=None, kw_only=True)
+    ask_both: bool | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for name, least in {"batch_size": 2, "discriminator_steps": 0, "seed": 0}.items():
@@ -64,7 +69,8 @@ class LoopConfig(NetworkConfig):
                 raise InputError(f"{name} must be from 0 to under {limit}, not {getattr(self, name)}")
         if not all(isinstance(width, int) and width > 0 for width in self.head):
             raise InputError(f"head must be the widths of its layers, not {self.head!r}")
-        for rate in (self.learning_rate, self.discriminator_rate):
+        warmup_rates = [] if self.warmup_rate is None else [self.warmup_rate]
+        for rate in (self.learning_rate, self.discriminator_rate, *warmup_rates):
             AdamConfig(self.steps, rate)
 
     @property
@@ -72,11 +78,22 @@ class LoopConfig(NetworkConfig):
         """How many steps have no adversary."""
         return int(self.warmup * self.steps)
 
+
+@dataclass(frozen=True)
+class _WarmedUp(AdamConfig):
+    """Adam whose first steps take the `warmup` rates in place of the cosine's."""
+
+    warmup: tuple[float, ...] = ()
+
+    def rate_at(self, step: int) -> float:
+        return self.warmup[step] if step < len(self.warmup) else super().rate_at(step)
+
 # %% ../../nbs/comparison/adversarial.ipynb #5f12f095
-def _discriminator_loss(true: Tensor, false: Tensor, predicted: Tensor, config: LoopConfig) -> Tensor:
-    """From its logits on true and false source triplets, and on the classifier's."""
+def _discriminator_loss(true: Tensor, false: Tensor, predicted: Tensor | None, config: LoopConfig) -> Tensor:
+    """From its logits on true and false source triplets, and on the classifier's if it has seen any."""
     matching = softplus(-true).mean() + (softplus(false).mean() if config.false_pairs else 0)
-    return softplus(-true).mean() + softplus(predicted).mean() + config.matching_weight * matching
+    game = 0 if predicted is None else softplus(-true).mean() + softplus(predicted).mean()
+    return game + config.matching_weight * matching
 
 # %% ../../nbs/comparison/adversarial.ipynb #2c7df2f3
 @contextmanager
@@ -86,6 +103,16 @@ def _frozen(network: nn.Module) -> Iterator[None]:
         yield
     finally:
         network.requires_grad_(True)
+
+
+def _lesson(adversary: nn.Module, pairs: PairBatch, logits: Tensor, config: LoopConfig) -> Tensor:
+    """The classifier's loss from the discriminator, for its `logits` on these target `pairs`."""
+    with _frozen(adversary):
+        if not config.ask_both:
+            return softplus(-adversary(pairs.first, pairs.second, logits.sigmoid()[:, None])).mean()
+        both = torch.stack([torch.ones_like(logits), torch.zeros_like(logits)], dim=1)
+        for_one, for_zero = adversary(pairs.first, pairs.second, both).T
+    return binary_cross_entropy_with_logits(logits, ((for_one - for_zero) / 2).sigmoid())
 
 # %% ../../nbs/comparison/adversarial.ipynb #4f023ab8
 class Players:
@@ -100,10 +127,15 @@ class Players:
             self.classifier = ComparisonClassifier(vit, config)
             self.discriminator = MatchingDiscriminator(vit, config) if config.discriminator_steps else None
         self._standardize_heads()
-        self.descents = [self._descent(self.classifier, config.steps, config.learning_rate)]
+        warmup = (config.warmup_rate,) * config.warmup_steps if config.warmup_rate else ()
+        self.descents = [
+            self._descent(self.classifier, _WarmedUp(config.steps, config.learning_rate, warmup=warmup))
+        ]
         if self.discriminator:
             steps = (config.steps - config.warmup_steps) * config.discriminator_steps
-            self.descents.append(self._descent(self.discriminator, steps, config.discriminator_rate))
+            self.descents.append(
+                self._descent(self.discriminator, AdamConfig(steps, config.discriminator_rate))
+            )
 
     def _standardize_heads(self) -> None:
         dice = Dice([self.config.seed])
@@ -116,8 +148,8 @@ class Players:
             scores = assigned_scores(source.same, 0, dice)
             standardize(self.discriminator.to(self.compute.device), source.first, source.second, scores)
 
-    def _descent(self, network: nn.Module, steps: int, rate: float) -> Descent[nn.Module]:
-        return Descent(network, AdamConfig(steps, rate), self.compute, self.processes)
+    def _descent(self, network: nn.Module, config: AdamConfig) -> Descent[nn.Module]:
+        return Descent(network, config, self.compute, self.processes)
 
     def _draw(self, domain: Domain, dice: Dice) -> PairBatch:
         return domain.batch(Pairs(*map(self.processes.share, domain.sampler(self.config.batch_size, dice))))
@@ -126,13 +158,17 @@ class Players:
         """Lines 3 to 10. Gives the loss."""
         source, target = self._draw(self.domains.source, dice), self._draw(self.domains.target, dice)
         assigned = assigned_scores(source.same, self.config.softness, Dice([dice.seed()], self.processes))
-        both = PairBatch.join([source, target])
         with self.compute.autocast():
-            with torch.no_grad():
-                predicted = self.classifier(target.first, target.second).sigmoid()
-            scores = torch.cat([assigned, predicted[:, None].expand_as(assigned)])
-            on_source, on_target = self.descents[1].live(both.first, both.second, scores).chunk(2)
-        loss = _discriminator_loss(on_source[:, 0], on_source[:, 1], on_target[:, 0], self.config)
+            if self.config.source_only:
+                on_source, on_target = self.descents[1].live(source.first, source.second, assigned), None
+            else:
+                with torch.no_grad():
+                    predicted = self.classifier(target.first, target.second).sigmoid()
+                scores = torch.cat([assigned, predicted[:, None].expand_as(assigned)])
+                both = PairBatch.join([source, target])
+                on_source, on_target = self.descents[1].live(both.first, both.second, scores).chunk(2)
+                on_target = on_target[:, 0]
+        loss = _discriminator_loss(on_source[:, 0], on_source[:, 1], on_target, self.config)
         self.descents[1].step(loss)
         return loss.detach()
 
@@ -149,9 +185,7 @@ class Players:
                 supervised = binary_cross_entropy_with_logits(logits[0], batches[0].same.float())
                 loss += self.config.supervised_weight * supervised
             if adversary:
-                with _frozen(adversary):
-                    verdicts = adversary(batches[-1].first, batches[-1].second, logits[-1].sigmoid()[:, None])
-                loss += softplus(-verdicts).mean()
+                loss += _lesson(adversary, batches[-1], logits[-1], self.config)
         self.descents[0].step(loss)
         return loss.detach()
 

@@ -25,7 +25,7 @@ from ..data.collections import Label, Labeled, Source, read_labeled, read_unlabe
 from ..data.images import Picture, UnreadablePictureError
 from ..distances.sets import Distance
 from ..learners.training_set import gather_training_set
-from ..runtime.checkpoints import checkpoint_at
+from ..runtime.checkpoints import Checkpoint, checkpoint_at
 from ..runtime.errors import check_choice, warn
 from ..runtime.estimator import Estimator
 
@@ -38,27 +38,34 @@ class Match(NamedTuple):
 
 
 def _configured(
-    config: str | CCTConfig, cross_attention: bool, discriminator: bool, **given: Any
+    checkpoint: Checkpoint | None,
+    config: str | CCTConfig,
+    cross_attention: bool | None,
+    discriminator: bool | None,
+    **given: Any,
 ) -> CCTConfig:
     if not isinstance(config, CCTConfig):
         check_choice("config", config, CONFIGS)
-        config = CONFIGS[config]
+        saved = checkpoint.saved_job() if checkpoint and config == "default" else {}
+        # A run that was saved without this setting began when `CCTConfig()` was the default.
+        config = CCTConfig() if saved and "votes" not in saved else CONFIGS[config]
     changes = {
         name: value.item() if isinstance(value, np.generic) else value
         for name, value in given.items()
         if value is not None
     }
     changes["backbone"] = os.fspath(changes.get("backbone", config.backbone))
-    changes |= {} if cross_attention else {"cross_heads": 0}
-    changes |= {} if discriminator else {"discriminator_steps": 0}
+    for name, wanted in {"cross_heads": cross_attention, "discriminator_steps": discriminator}.items():
+        if wanted is not None:
+            changes[name] = (getattr(config, name) or 1) if wanted else 0
     return replace(config, **changes)
 
 # %% ../../nbs/comparison/comparator.ipynb #c0f85280
 class Comparator(Estimator[Trained]):
-    """Scores pairs of pictures, after training by CCT-Net.
+    """Scores pairs of pictures, after training on mined pairs or by CCT-Net.
 
-    `config` is `default`, `paper` or a `CCTConfig`; the settings that follow it, where given, replace its
-    own. `device` and `precision` are not saved with the comparator.
+    `config` is `default`, `paper`, `released` or a `CCTConfig`; the settings that follow it, where given,
+    replace its own. `device` and `precision` are not saved with the comparator.
     """
 
     def __init__(
@@ -71,8 +78,8 @@ class Comparator(Estimator[Trained]):
         learning_rate: float | None = None,
         batch_size: int | None = None,
         seed: int | None = None,
-        cross_attention: bool = True,
-        discriminator: bool = True,
+        cross_attention: bool | None = None,
+        discriminator: bool | None = None,
         device: str = "auto",
         precision: str = "auto",
     ) -> None:
@@ -105,7 +112,8 @@ class Comparator(Estimator[Trained]):
         """
         settings = self.get_params()
         where = settings.pop("device"), settings.pop("precision")
-        config, saves = _configured(**settings), checkpoint_at(checkpoint, resume, checkpoint_every)
+        saves = checkpoint_at(checkpoint, resume, checkpoint_every)
+        config = _configured(saves, **settings)
         known = Labeled([], []) if labeled is None else read_labeled(labeled)
         inputs = read_labeled(source, labels), known, read_unlabeled(pool)
         self._finish_fit(translate(*inputs, config, *where, saves))

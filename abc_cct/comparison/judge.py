@@ -36,13 +36,14 @@ class Seen:
 class Judge:
     """A trained classifier, and all that it needs. With `from_cosine`, its logits add to the start's.
 
-    Without a `classifier`, the start is left alone.
+    Without a `classifier`, the start is left alone. With `votes`, a photo's nearest references help name it.
     """
 
     trunk: Trunk
     start: Start
     classifier: Callable[[Tensor, Tensor], Tensor] | None
     from_cosine: bool
+    votes: bool = False
 
     def see(self, described: Embedded) -> Seen:
         """Make pictures ready, from the trunk's descriptions of them."""
@@ -60,7 +61,8 @@ class Judge:
             return torch.zeros(rows.shape)
         lefts, rights, compute = rows.flatten(), columns.flatten(), self.trunk.embedder.compute
         logits = torch.empty(len(lefts), device=compute.device)
-        batches = torch.arange(len(lefts)).split(32 if compute.device.type == "cpu" else 256)
+        is_heavy = compute.device.type == "cpu" and first.inputs(lefts[:1]).ndim == 4  # Whole pictures.
+        batches = torch.arange(len(lefts)).split(32 if is_heavy else 256)
         for batch in progress(batches, "Comparing"):
             left, right = first.inputs(lefts[batch]), second.inputs(rights[batch])
             with compute.autocast():

@@ -62,6 +62,7 @@ def load_comparator(folder: Path, backbone: str | None, device: str, precision: 
             classifier = ComparisonClassifier(vit, config)
         classifier.load_state_dict(safetensors.torch.load(bundle.read("classifier")), assign=True)
         start = Start(projection, float(header["scale"]), float(header["bias"]))
-        judge = Judge(trunk, start, classifier.to(embedder.compute.device), config.from_cosine)
+        classifier.to(embedder.compute.device)
+        judge = Judge(trunk, start, classifier, config.from_cosine, bool(config.votes))
         config = replace(config, backbone=backbone or identity.name, size=embedder.size)
         return Trained(config, judge, list(header["losses"]), header["collapse"])

@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from .abc_figures import keypoint_rows
 from .abc_gates import format_gates, gate_rows
 from .abc_tables import TABLES, Cell
 from .harness import Figures, Rows, markdown_table
+from .leads import judge_lead
 
 # %% ../../nbs/experiments/abc_verdict.ipynb #bf56b008
 _Columns = Sequence[tuple[str, str]]
@@ -39,18 +39,6 @@ class _Claim:
             return []
         by_seed = [[100 * run["accuracy"] for run in seed] for seed in zip(*runs, strict=False)]
         return [float(np.subtract(*np.reshape(seed, (2, -1))).mean()) for seed in by_seed]
-
-    def judge(self, differences: Sequence[float]) -> tuple[str, str]:
-        """What was measured, and the verdict."""
-        if not differences:
-            return "not run", ""
-        mean = np.mean(differences)
-        if len(differences) == 1:
-            return f"{mean:+.1f} (one seed)", "too close to tell"
-        reach = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
-        low, high = mean - reach, mean + reach
-        verdict = "holds" if low > self.lead else "does not hold" if high < self.lead else "too close to tell"
-        return f"{mean:+.1f} ({low:+.1f} to {high:+.1f})", verdict
 
 # %% ../../nbs/experiments/abc_verdict.ipynb #20811995
 _ANGLES, _MAIN, _DRINK, _COIL = TABLES[2].columns, TABLES[6].columns, TABLES[3].columns, TABLES[4].columns
@@ -94,7 +82,10 @@ def _published(claim: _Claim) -> str:
 
 def format_verdict(results: Mapping[str, Figures], scale: str) -> str:
     """Each claim with the paper's difference, ours, and the verdict, as Markdown."""
-    lines = [[each.text, _published(each), *each.judge(each.differences(results, scale))] for each in _CLAIMS]
+    lines = [
+        [each.text, _published(each), *judge_lead(each.differences(results, scale), each.lead)]
+        for each in _CLAIMS
+    ]
     return markdown_table(["Claim", "Paper", f"Ours, `{scale}` (95% interval)", "Verdict"], lines)
 
 

@@ -56,11 +56,17 @@ def format_convergence(results: Mapping[str, Figures], scale: str) -> str:
 
 # %% ../../nbs/experiments/cct_figures.ipynb #d3d6077a
 _GROWING = {"smoke": ["drawn>redrawn"], "cpu": ["mini-imagenet"], "paper": CATEGORY_SETS}
-_GROWERS = {"cct-net": "full", "resnet-50": "resnet-50", "transfer-10": "transfer-10", "siamese": "siamese"}
+_GROWERS = {
+    "cct-net": "code",
+    "ours": "ours",
+    "resnet-50": "resnet-50",
+    "transfer-10": "transfer-10",
+    "siamese": "siamese",
+}
 
 
 def growth_rows(scale: str) -> Rows:
-    """The paper's four panels."""
+    """The paper's four panels, and one for ours."""
     runs = ((task, name) for task in _GROWING[scale] for name in _GROWERS)
     return {
         f"{task}/growing/{name}": partial(if_available, partial(measure_growth, task, scale, name))

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..comparison.translate import TranslationData, set_up
 from ..data.collections import Label, Labeled
 from ..data.tasks import Task
-from .cct_runs import FOR_TABLES, HeldOut, configured
+from .cct_runs import FOR_TABLES, REFERENCES, HeldOut, configured_way
 from .cct_tasks import class_numbers, load_task
 from .harness import Figures
 from .rival_runs import RIVALS, make_bench, train
@@ -22,7 +22,7 @@ from ..runtime.devices import choose_compute
 from ..runtime.dice import Dice
 
 _COHORT, _CLASSES = 4, 28
-_STEPS = {"smoke": (2, 2), "cpu": (100, 30), "paper": (2000, 2000)}
+_STEPS = {"smoke": 2, "cpu": 400, "paper": 2000}
 
 # %% ../../nbs/experiments/growing.ipynb #0333766c
 def _stages(task: Task) -> Iterator[Task]:
@@ -45,21 +45,23 @@ def _carry_over(earlier: Sequence[nn.Module], later: Sequence[nn.Module]) -> Non
             ours[tuple(map(slice, theirs.shape))] = theirs
 
 # %% ../../nbs/experiments/growing.ipynb #a655beb8
-def _grow_cct(task: Task, scale: str) -> Iterator[Tensor]:
-    config, trunk = configured(scale, FOR_TABLES[scale] | {"steps": _STEPS[scale][0]})
+def _grow_comparator(task: Task, scale: str, name: str, way: str) -> Iterator[Tensor]:
+    config, trunk = configured_way(name, scale, way, FOR_TABLES[scale] | {"steps": _STEPS[scale]})
     networks: list[nn.Module] = []
     for stage in _stages(task):
         data = TranslationData.read(stage.source, stage.target, [], trunk)
         run, judge = set_up(data, trunk, config, choose_compute(training=True))
         _carry_over(networks, networks := [descent.averaged() for descent in run.descents])
         run.train()
-        yield HeldOut.see(judge, stage.target, stage.test).guesses(judge)
+        yield HeldOut.see(judge, stage.labeled(None if way == "ours" else REFERENCES, 0), stage.test).guesses(
+            judge
+        )
 
 
 def _grow_rival(task: Task, scale: str, name: str) -> Iterator[Tensor]:
     earlier: list[nn.Module] = []
     for stage in _stages(task):
-        bench = make_bench(name, stage, scale).changed(steps=_STEPS[scale][1])
+        bench = make_bench(name, stage, scale).changed(steps=_STEPS[scale])
         trainer, guess = RIVALS[name].enter(bench)
         _carry_over(earlier, [trainer.descent.live])
         train(trainer)
@@ -68,9 +70,10 @@ def _grow_rival(task: Task, scale: str, name: str) -> Iterator[Tensor]:
 
 
 def measure_growth(task: str, scale: str, name: str) -> Figures:
-    """For `cct-net` or a rival: the accuracy after each stage, over all classes so far and by cohort."""
+    """For `cct-net`, `ours` or a rival: the accuracy after each stage, over all classes and by cohort."""
     whole, overall, cohorts = load_task(task, "test", scale), [], []
-    guesses = _grow_cct(whole, scale) if name == "cct-net" else _grow_rival(whole, scale, name)
+    way = {"cct-net": "code", "ours": "ours"}.get(name)
+    guesses = _grow_comparator(whole, scale, task, way) if way else _grow_rival(whole, scale, name)
     for stage, guessed in zip(_stages(whole), guesses, strict=True):
         right, cohort = (guessed == class_numbers(stage.test)).float(), class_numbers(stage.test) // _COHORT
         overall.append(float(right.mean()))

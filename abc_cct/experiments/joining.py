@@ -14,14 +14,14 @@ import torch
 from ..comparison.grouping import ComparatorDistance
 from ..comparison.judge import Judge
 from ..comparison.references import class_logits
-from ..comparison.translate import TranslationData, set_up
+from ..comparison.translate import CCTConfig, TranslationData, set_up
 from ..curriculum.ranking import FixedOrder, grow_bags
 from ..data.collections import Label, Labeled
 from ..data.images import Picture
 from ..distances.cosine import CosineDistance
 from ..distances.sets import Distance
 from .cases import load_case
-from .cct_runs import configured
+from .cct_runs import SCALES
 from .curves import clock
 from .harness import Figures, Rows, markdown_table, predictions, score_predictor
 from ..learners.training_set import TrainingSet, gather_training_set
@@ -40,7 +40,8 @@ def _train_comparator(
 ) -> tuple[Judge, TrainingSet[Embedded]]:
     sure = [row for row, each in enumerate(verdicts) if each.known and each.confidence > _SURE]
     taught = catalog + Labeled(list(pool), [each.label for each in verdicts]).take(sure)
-    config, trunk = configured(scale, {"discriminator_steps": 0, "steps": 500 if scale == "cpu" else 5})
+    config = CCTConfig(steps=500, discriminator_steps=0) if scale == "cpu" else SCALES[scale]
+    trunk = config.trunk("auto", "auto")
     data = gather_training_set(taught, pool, trunk.describe, trunk.describe)
     run, judge = set_up(TranslationData(data, data), trunk, config, choose_compute(training=True))
     run.train()

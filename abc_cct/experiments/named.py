@@ -19,8 +19,11 @@ from abc_cct.experiments import (
     abc_verdict,
     ablation,
     accuracy,
+    cct_claim,
     cct_figures,
     cct_tables,
+    cct_verdict,
+    claim_rows,
     comparing,
     finetuning,
     joining,
@@ -76,6 +79,8 @@ _EXPERIMENTS = {
         cct_figures.convergence_rows, "cct-tables", _EVERY_SCALE, cct_figures.format_convergence
     ),
     "cct-figure3": Experiment(cct_figures.growth_rows, "cct-tables", _EVERY_SCALE, cct_figures.format_growth),
+    "cct-claim": Experiment(claim_rows.rows, "cct-claim", _EVERY_SCALE, cct_claim.format_results),
+    "cct": Experiment(cct_verdict.rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_results),
     "joining": Experiment(joining.rows, "joining", summary=joining.format_results),
 }
 

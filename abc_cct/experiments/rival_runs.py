@@ -6,8 +6,9 @@
 __all__ = ['CONFIGS', 'RIVALS', 'Shown', 'Bench', 'train', 'Entrant', 'Rival', 'make_bench', 'measure_rival']
 
 # %% ../../nbs/experiments/rival_runs.ipynb #87b1fee3
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -16,6 +17,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
+from ..baselines.adapter import Adapted
 from ..baselines.cnaps import SimpleCNAPS
 from ..baselines.episodes import Episodes, FewShot
 from ..baselines.neck import LENGTH, Centered
@@ -28,20 +30,23 @@ from ..curriculum.loop import Curriculum
 from ..curriculum.ranking import FixedOrder
 from ..curriculum.schedulers import EvenInterval
 from ..data.collections import Labeled
+from ..data.images import Picture
 from ..data.pixels import Pixels, decode_pixels
 from ..data.tasks import Task
 from ..distances.neighbors import nearest_neighbors
 from .cct_runs import FOR_TABLES, SCALES, UNSEEN_REFERENCES
-from .cct_tasks import class_numbers, load_task, score_groups, score_guesses
-from .curves import CURVE_PICTURES, Curve
+from .cct_tasks import class_numbers, load_small_task, score_groups, score_guesses
+from .curves import CURVE_PICTURES, Curve, embedding_seconds
 from .harness import Figures
 from ..learners.batches import Method
 from ..learners.fixmatch import FixMatch
+from ..learners.frozen import ViewBank, output_bank
 from ..learners.mixmatch import MixMatch
 from ..learners.supervised import Supervised
 from ..learners.trainer import Trainer, TrainerConfig
 from ..nets.backbones import Backbone, load_backbone
 from ..nets.classifier import Classifier, Encoder
+from ..nets.embedding import Embedder
 from ..nets.weights import find_weights, random_weights
 from ..runtime.devices import choose_compute
 from ..runtime.errors import complete
@@ -49,8 +54,8 @@ from ..runtime.errors import complete
 _Network = TypeVar("_Network", bound=Encoder)
 CONFIGS = {
     "smoke": TrainerConfig(4, 0.01, labeled_batch=4, unlabeled_batch=4, max_norm=1),
-    "cpu": TrainerConfig(80, 0.01, labeled_batch=32, unlabeled_batch=24, max_norm=1),
-    "paper": TrainerConfig(10_000, 0.01, labeled_batch=64, unlabeled_batch=192, max_norm=1),
+    "cpu": TrainerConfig(100, 0.01, labeled_batch=32, unlabeled_batch=96, max_norm=1),
+    "paper": TrainerConfig(2500, 0.01, labeled_batch=64, unlabeled_batch=192, max_norm=1),
 }
 
 # %% ../../nbs/experiments/rival_runs.ipynb #84e8eb6e
@@ -63,12 +68,13 @@ class Shown(NamedTuple):
 
 @dataclass(frozen=True)
 class Bench:
-    """A task, and the backbone and settings to train on it with."""
+    """A task, and the backbone and settings to train on it with. A `bank` stands in for decoding."""
 
     task: Task
     backbone: Backbone
     stages: int | None
     config: TrainerConfig
+    bank: Callable[[tuple[Picture, ...]], Pixels] | None = None
 
     def changed(self, **settings: Any) -> "Bench":
         """The same, with these settings of its `config` replaced."""
@@ -76,6 +82,8 @@ class Bench:
 
     def show(self, labeled: Labeled) -> Shown:
         """At the backbone's size."""
+        if self.bank:
+            return Shown(self.bank(tuple(labeled.pictures)), class_numbers(labeled))
         return Shown(complete(decode_pixels(labeled.pictures, self.backbone.size)), class_numbers(labeled))
 
     def labeled(self, count: int | None) -> Shown:
@@ -138,8 +146,8 @@ def _few_shot(network: type[FewShot], bench: Bench) -> Entrant:
     return Entrant(trainer, guess)
 
 
-def _siamese(bench: Bench, tested: Task | None = None) -> Entrant:
-    shown = bench.labeled(None)
+def _siamese(bench: Bench, tested: Task | None = None, labels: int | None = None) -> Entrant:
+    shown = bench.labeled(labels)
     references = bench.show((tested or bench.task).labeled(UNSEEN_REFERENCES, bench.config.seed))
     trainer = bench.trainer(bench.network(Siamese, shown), LabeledPairs(ByLabel(shown.classes)), shown)
 
@@ -194,8 +202,9 @@ def _supervised(title: str, backbone: str | None, count: int | None = None) -> R
     return Rival(title, str(count or "all"), partial(_classifier, Supervised(), lambda _: count), backbone)
 
 
-def _semi_supervised(method: Method) -> Rival:
-    return Rival(type(method).__name__, "80%", partial(_classifier, method, lambda size: round(0.8 * size)))
+def _semi_supervised(method: Method, count: int | None = None) -> Rival:
+    enter = partial(_classifier, method, lambda size: count or round(0.8 * size))
+    return Rival(type(method).__name__, str(count or "80%"), enter)
 
 
 _RESNET = "timm/resnet50.a1_in1k"
@@ -212,35 +221,101 @@ RIVALS = {
     "vgg-16": _supervised("VGG-16", "timm/vgg16.tv_in1k"),
     "resnet-50": _supervised("ResNet-50", _RESNET),
     "mobilenet-v2": _supervised("MobileNetV2", "timm/mobilenetv2_100.ra_in1k"),
-    "densenet-121": _supervised("DenseNet-121", "timm/densenet121.ra_in1k"),
+    "densenet-121": _supervised("DenseNet-121", "timm/densenet121.tv_in1k"),
     "vit-b16": _supervised("ViT-B/16", "google/vit-base-patch16-224"),
     "supervised": _supervised("Supervised, on CCT-Net's backbone", None),
+    "supervised-20": _supervised("Supervised, on CCT-Net's backbone", None, 20),
+    "siamese-20": Rival("SiameseNet", "20", partial(_siamese, labels=20)),
+    "mixmatch-20": _semi_supervised(MixMatch(), 20),
+    "fixmatch-20": _semi_supervised(FixMatch(), 20),
 }
 
+# %% ../../nbs/experiments/rival_runs.ipynb #f9c010d4
+def _until_flat(validate: Callable[[int], float], lengths: Sequence[int]) -> dict[int, float]:
+    """The validation accuracy for each number of steps that was tried."""
+    tried: dict[int, float] = {}
+    for steps in lengths:
+        tried[steps] = validate(steps)
+        figures = [*tried.values()]
+        if len(figures) >= 3 and max(figures[-2:]) < max(figures[:-2]) + 0.005:
+            break
+    return tried
+
 # %% ../../nbs/experiments/rival_runs.ipynb #97a74894
+@dataclass(frozen=True)
+class _Frozen:
+    """A pretrained network, and the banks that have been filled from it."""
+
+    embedder: Embedder
+    backbone: Backbone
+    bank: Callable[[tuple[Picture, ...]], ViewBank]
+
+
+@functools.lru_cache(maxsize=1)
+def _frozen(name: str, size: int) -> _Frozen:
+    embedder = Embedder(name, size)
+    backbone = load_backbone(embedder.weights, size)
+    bank = functools.lru_cache(maxsize=8)(partial(output_bank, embedder=embedder, backbone=backbone))
+    return _Frozen(embedder, backbone, bank)
+
+
+def _network_of(name: str, scale: str) -> tuple[str, int]:
+    """The name of a rival's backbone, and the size of its pictures."""
+    ours = replace(SCALES[scale], **FOR_TABLES[scale])
+    return RIVALS[name].backbone or ours.backbone, ours.size
+
+
 def make_bench(name: str, task: Task, scale: str) -> Bench:
-    """For the named rival, with a new copy of its backbone."""
+    """For the named rival, with a new copy of what it trains."""
     if scale == "smoke":
         return Bench(task, load_backbone(random_weights("test_resnet"), 32), None, CONFIGS[scale])
-    ours = replace(SCALES[scale], **FOR_TABLES[scale])
-    backbone = load_backbone(find_weights(RIVALS[name].backbone or ours.backbone), ours.size)
-    return Bench(task, backbone, ours.blocks, CONFIGS[scale])
+    network, size = _network_of(name, scale)
+    if scale == "paper":
+        return Bench(task, load_backbone(find_weights(network), size), None, CONFIGS[scale])
+    frozen = _frozen(network, size)
+    outputs = frozen.bank(tuple(task.pool)).load(torch.arange(len(task.pool)), torch.device("cpu"))
+    return Bench(task, Adapted(frozen.backbone, outputs), None, CONFIGS[scale], frozen.bank)
+
+# %% ../../nbs/experiments/rival_runs.ipynb #cfdea9e3
+def _frozen_costs(name: str, task: Task, scale: str) -> tuple[int, float]:
+    """The parameters of a frozen backbone, and the seconds that it takes for the pool."""
+    if scale != "cpu":
+        return 0, 0
+    frozen = _frozen(*_network_of(name, scale))
+    parameters = sum(each.numel() for each in frozen.backbone.network.parameters())
+    return parameters, embedding_seconds(frozen.embedder, task.pool)
+
+
+def _learning_curve(entrant: Entrant, bench: Bench, photos: Labeled, spent: float) -> Curve:
+    few, truth = bench.show(photos.take(range(min(CURVE_PICTURES, len(photos.labels)))))
+    return Curve(bench.config.steps, lambda: float((entrant.guess(few) == truth).float().mean()), spent)
 
 
 def measure_rival(
     task: str, split: str, scale: str, name: str, *, curve: bool = False, unseen: str | None = None
 ) -> Figures:
     """Train the named rival, and score it on its own task or, the Siamese network, on an `unseen` set."""
-    rival, bench = RIVALS[name], make_bench(name, load_task(task, split, scale), scale)
-    tested = load_task(f"{task}>{unseen}", split, scale) if unseen else bench.task
-    trainer, guess = rival.enter(bench, tested) if unseen else rival.enter(bench)
-    photos, truth = bench.show(tested.test)
-    figures: Figures = {"parameters": sum(each.numel() for each in trainer.descent.averaged().parameters())}
-    if curve:
-        few = photos.take(range(min(CURVE_PICTURES, len(photos))))
-        points = Curve(bench.config.steps, lambda: float((guess(few) == truth[: len(few)]).float().mean()))
-        train(trainer, points)
-        figures["curve"] = points.points
-    else:
-        train(trainer)
-    return figures | (score_groups if rival.gives_groups else score_guesses)(truth, guess(photos).tolist())
+    rival, trained = RIVALS[name], load_small_task(task, split, scale)
+    scored = f"{task}>{unseen}" if unseen else task
+    tested, validation = (load_small_task(scored, each, scale) for each in (split, "val"))
+    frozen_parameters, spent = _frozen_costs(name, trained, scale) if curve else (0, 0)
+    runs: dict[int, Figures] = {}
+
+    def validate(steps: int) -> float:
+        bench = make_bench(name, trained, scale).changed(steps=steps)
+        entrant = rival.enter(bench, tested) if unseen else rival.enter(bench)
+        points = _learning_curve(entrant, bench, tested.test, spent) if curve else None
+        train(entrant.trainer, points or (lambda: None))
+        checked, runs[steps] = (
+            (score_groups if rival.gives_groups else score_guesses)(truth, entrant.guess(photos).tolist())
+            for photos, truth in (bench.show(validation.test), bench.show(tested.test))
+        )
+        if points:
+            parameters = sum(each.numel() for each in entrant.trainer.descent.averaged().parameters())
+            runs[steps] |= {"curve": points.points, "parameters": frozen_parameters + parameters}
+        return float(checked["accuracy"])
+
+    doublings = range(1 if scale == "smoke" else 6)
+    tried = _until_flat(validate, [CONFIGS[scale].steps << each for each in doublings])
+    steps = max(tried, key=tried.__getitem__)
+    return runs[steps] | {"steps": steps, "validation": [*tried.items()]}

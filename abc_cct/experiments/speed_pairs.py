@@ -6,6 +6,8 @@
 __all__ = ['time_naming', 'shortlist_cost']
 
 # %% ../../nbs/experiments/speed_pairs.ipynb #d72bee3e
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
@@ -86,6 +88,7 @@ def time_naming(name: str, scale: str) -> Figures:
 def shortlist_cost(name: str, scale: str, steps: int) -> Figures:
     """The accuracy of one comparator with the shortlist, and with all pairs."""
     judge, held_out = _trained(name, scale, steps)
+    judge = replace(judge, votes=False)  # So that only the shortlist differs.
     guesses = {"shortlist": held_out.guesses(judge), "all_pairs": _all_pairs_guesses(judge, held_out)}
     figures = {way: float((each == held_out.truth).float().mean()) for way, each in guesses.items()}
     return figures | {"changed": int(torch.ne(*guesses.values()).sum()), "count": len(held_out.truth)}

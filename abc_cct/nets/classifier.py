@@ -61,8 +61,9 @@ class Encoder(nn.Module):
             return features
 
     def features(self, pixels: Tensor) -> Tensor:
-        """Normalize the pixels and encode them: `(batch, width)`."""
-        pixels = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        """Normalize the pixels and encode them: `(batch, width)`. Cached rows go to the backbone as is."""
+        if pixels.ndim == 4:
+            pixels = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         stages = self._backbone.stages(pixels, last_patches=False)
         return self._from_summaries([stage.summary for stage in stages])
 

@@ -28,11 +28,39 @@ class _Branch(nn.Module):
         return tokens if extra is None else torch.cat([tokens, extra[:, None]], dim=1)
 
 
-def _attend(block: Block, tokens: Tensor, own: Tensor, other: Tensor, cross_heads: int, kept: int) -> Tensor:
-    """Update the first `kept` tokens. `own` and `other` are `(3, pairs, heads, tokens, d)`."""
+def _attend(block: Block, tokens: Tensor, own: Tensor, other: Tensor, cross_heads: int) -> Tensor:
+    """Update the tokens. `own` and `other` are `(3, pairs, heads, tokens, d)`."""
     split = own.shape[2] - cross_heads
     key, value = torch.cat([own[1:, :, :split], other[1:, :, split:]], dim=2) if cross_heads else own[1:]
-    return block.update(tokens[:, :kept], own[0, :, :, :kept], key, value)
+    return block.update(tokens, own[0], key, value)
+
+
+class _LastBlock:
+    """One branch's last block, for the class token alone. Queries and answers are `(heads, pairs, d)`."""
+
+    def __init__(self, block: Block, tokens: Tensor) -> None:
+        self._block, self._token, self._normed = block, tokens[:, 0], block.norm1(tokens)
+        projection, shape = block.attention.qkv, (3, block.attention.heads, -1)
+        to_query, self._to_key, self._to_value = torch.unflatten(projection.weight, 0, shape)
+        query_bias, _, self._value_bias = projection.bias.view(shape)[:, :, None]
+        self.query = self._normed[:, 0] @ to_query.mT + query_bias
+
+    def answer(self, query: Tensor) -> Tensor:
+        """What each head reads from this branch's picture."""
+        wanted = (query * query.shape[2] ** -0.5 @ self._to_key).transpose(0, 1)
+        mixed = (wanted @ self._normed.mT).softmax(dim=2) @ self._normed
+        answer: Tensor = mixed.transpose(0, 1) @ self._to_value.mT + self._value_bias
+        return answer
+
+    def class_token(self, answer: Tensor) -> Tensor:
+        """`(pairs, width)`, after the block."""
+        return self._block.absorb(self._token, self._block.attention.out(answer.transpose(0, 1).flatten(1)))
+
+
+def _exchange(first: Tensor, second: Tensor, cross_heads: int) -> tuple[Tensor, Tensor]:
+    """Swap the last heads of the two."""
+    split = len(first) - cross_heads
+    return torch.cat([first[:split], second[split:]]), torch.cat([second[:split], first[split:]])
 
 # %% ../../nbs/nets/two_branch.ipynb #35526a76
 def check_shape(config: ViTConfig, cross_heads: int, blocks: int | None) -> None:
@@ -63,10 +91,14 @@ class TwoBranchViT(nn.Module):
     def forward(self, first: Tensor, second: Tensor, extra: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """`extra` is one more token for both pictures of each pair, `(pairs, width)`."""
         first, second = self.left.enter(first, extra), self.right.enter(second, extra)
-        for left, right in zip(self.left.blocks, self.right.blocks, strict=True):
+        *earlier, last = zip(self.left.blocks, self.right.blocks, strict=True)
+        for left, right in earlier:
             assert isinstance(left, Block) and isinstance(right, Block)
-            kept = 1 if left is self.left.blocks[-1] else first.shape[1]
             of_first, of_second = left.split(first), right.split(second)
-            first = _attend(left, first, of_first, of_second, self.cross_heads, kept)
-            second = _attend(right, second, of_second, of_first, self.cross_heads, kept)
-        return self.left.norm(first[:, 0]), self.right.norm(second[:, 0])
+            first = _attend(left, first, of_first, of_second, self.cross_heads)
+            second = _attend(right, second, of_second, of_first, self.cross_heads)
+        assert isinstance(last[0], Block) and isinstance(last[1], Block)
+        ours, theirs = _LastBlock(last[0], first), _LastBlock(last[1], second)
+        to_ours, to_theirs = _exchange(ours.query, theirs.query, self.cross_heads)
+        first, second = _exchange(ours.answer(to_ours), theirs.answer(to_theirs), self.cross_heads)
+        return self.left.norm(ours.class_token(first)), self.right.norm(theirs.class_token(second))

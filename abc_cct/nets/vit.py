@@ -72,7 +72,11 @@ class Block(nn.Module):
 
     def update(self, tokens: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """The new `tokens`, each of which has a `query`."""
-        tokens = _add(tokens, self.attention(query, key, value), self.gain1)
+        return self.absorb(tokens, self.attention(query, key, value))
+
+    def absorb(self, tokens: Tensor, attended: Tensor) -> Tensor:
+        """Add the attention's output to the `tokens`, and then the MLP's."""
+        tokens = _add(tokens, attended, self.gain1)
         return _add(tokens, self.contract(functional.gelu(self.expand(self.norm2(tokens)))), self.gain2)
 
     def forward(self, tokens: Tensor, kept: int | None = None) -> Tensor:
