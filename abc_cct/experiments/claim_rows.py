@@ -56,6 +56,8 @@ def _checks(scale: str) -> Rows:
             )
     for title, probe in PROBES.items() if scale == "cpu" else ():
         found[f"probe/{title}"] = partial(measure_contender, _REAL[0], "val", scale, 0, *probe)
+    for name in ("no discriminator", "code", "mended", "direct") if scale == "cpu" else ():
+        found[f"probe/MNIST: {name}"] = partial(measure_contender, "mnist", "val", scale, 0, name, {})
     return found
 
 
