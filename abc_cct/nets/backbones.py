@@ -6,6 +6,7 @@
 __all__ = ['Stage', 'Backbone', 'load_backbone']
 
 # %% ../../nbs/nets/backbones.ipynb #25c00d23
+import inspect
 import math
 from collections.abc import Iterator, Sequence
 from numbers import Integral
@@ -61,6 +62,13 @@ class _ViTBackbone:
             yield Stage(tokens[:, 0], tokens[:, 1:].mT.unflatten(2, (side, side)))
 
 # %% ../../nbs/nets/backbones.ipynb #5bb316bd
+def _in_present_layout(weights: Weights | OwnWeights, model: nn.Module) -> dict[str, Tensor]:
+    """Some published weights are older than timm's code, which converts them as it loads them."""
+    convert = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
+    is_published = isinstance(weights, Weights)
+    return convert(weights.tensors(), model) if convert and is_published else weights.tensors()
+
+
 class _TimmBackbone:
     def __init__(self, weights: Weights | OwnWeights, size: int | None) -> None:
         import timm
@@ -74,7 +82,7 @@ class _TimmBackbone:
             with torch.random.fork_rng(devices=[]):
                 self._model: Any = timm.create_model(architecture, **shape | settings.get("model_args", {}))
             self._model.eval()
-            self._model.load_state_dict(weights.tensors())
+            self._model.load_state_dict(_in_present_layout(weights, self._model))
         except (RuntimeError, KeyError, TypeError) as error:
             raise InputError(f"timm cannot load {weights.name}: {str(error).splitlines()[0]}") from error
         self.network: nn.Module = self._model
