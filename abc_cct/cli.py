@@ -9,7 +9,6 @@ __all__ = ['main']
 import io
 import json
 import math
-import os
 import shlex
 import sys
 import warnings
@@ -23,8 +22,8 @@ import typer
 from typer import Argument, Option
 
 from .runtime.defaults import DEFAULT_BACKBONE, EXPERIMENTS, TABLES
-from .runtime.errors import InputError, warn
-from .runtime.files import check_writable, write_atomically
+from .runtime.errors import InputError, first_few, warn
+from .runtime.files import check_writable, relative_path, write_atomically
 from .runtime.memory import keep_freed_memory
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ def _write_table(output: Path | None, header: str, rows: Iterable[Sequence[objec
         return (
             cell.name
             if output is None or Path(cell.name).is_absolute()
-            else os.path.relpath(cell.name, output.parent.resolve())
+            else relative_path(cell.name, output.parent)
         )
 
     if not is_first_process():
@@ -160,7 +159,7 @@ def _fit(
     learned = f"{len(labels) - labels.count(None)} pool photos learned, {labels.count(None)} left unassigned"
     print(f"Saved {output}: {len(model.classes_)} products, {learned}.")
     if labels and (unseen := sorted({*model.classes_.tolist()} - {*labels})):
-        print(f"The pool seems to have no photo of: {', '.join(unseen)}")
+        print(f"The pool seems to have no photo of: {first_few(unseen, 10)}")
 
 # %% ../nbs/cli.ipynb #e372b125
 @_app.command("predict")

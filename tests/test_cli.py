@@ -32,6 +32,13 @@ def test_a_fit_in_float32_recognizes_the_drawn_products(cli, job, tmp_path):
     assert result["accuracy"] > 0.9
 
 
+def test_products_without_photos_are_counted_past_the_first_ten(cli, job, tmp_path):
+    shutil.copytree(job / "test", tmp_path / "catalog")  # Each of the 36 pictures is a product.
+    photo = sorted((job / "pool").iterdir())[0]
+    last = cli("fit", tmp_path / "catalog", photo, "-o", tmp_path / "model").out.splitlines()[-1]
+    assert last.count(",") == 9 and last.endswith((" and 25 more", " and 26 more"))
+
+
 def test_predictions_read_back_as_a_manifest(cli, job, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     labels = ["=1+1", "007", 'thé, "vert"']

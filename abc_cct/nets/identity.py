@@ -15,6 +15,7 @@ from .embedding import Embedder
 from .weights import OwnWeights
 from ..runtime.bundles import Bundle
 from ..runtime.errors import InputError
+from ..runtime.files import relative_path
 
 # %% ../../nbs/nets/identity.ipynb #d83c3988
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class BackboneIdentity:
         if self.own:
             entry["own"] = self.own.files
         elif self.revision is None:
-            entry["name"] = Path(os.path.relpath(self.name, folder.resolve())).as_posix()
+            entry["name"] = Path(relative_path(self.name, folder)).as_posix()
         return entry
 
     @classmethod
