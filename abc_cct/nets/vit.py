@@ -54,7 +54,7 @@ class _Attention(nn.Module):
 
 # %% ../../nbs/nets/vit.ipynb #956f8930
 class Block(nn.Module):
-    """One layer, in two halves, so that [another picture's](two_branch.ipynb) keys can come between."""
+    """One layer, in two halves, so that another picture's keys can come between."""
 
     def __init__(self, config: ViTConfig) -> None:
         super().__init__()
