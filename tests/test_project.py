@@ -49,7 +49,7 @@ def prose(page):
     return "".join("".join(c["source"]) for c in json.loads(text)["cells"] if c["cell_type"] == "markdown")
 
 
-@pytest.mark.parametrize("pattern", ["*.md", "data_cards/*.md", "nbs/*.ipynb", "nbs/*/*.ipynb"])
+@pytest.mark.parametrize("pattern", ["*.md", "data_cards/*.md", "nbs/**/*.ipynb"])
 def test_links_lead_somewhere(pattern):
     links = [
         os.path.normpath(page.parent / target)
