@@ -44,7 +44,7 @@ class Zipped:
     entry: zipfile.ZipInfo
 
     def read_bytes(self) -> bytes:
-        """Its content, checked against its CRC."""
+        """Return the file's content, checked against its CRC."""
         if self.entry.flag_bits & 1:
             raise ValueError("it is encrypted: zip it without a password")
         if self.entry.compress_type == _DEFLATE64:
@@ -78,7 +78,7 @@ def _size(file: File) -> int:
 
 
 def read_file(file: File) -> bytes:
-    """The content of a file on disk or in a zip. Any fault is an `OSError` that gives the reason alone."""
+    """Return the content of a file on disk or in a zip, or raise an `OSError` with the bare reason."""
     try:
         if _size(file) > limits.FILE_BYTES:
             raise ValueError(f"it is over the limit of {limits.FILE_BYTES / 2**30:g} GiB for one file")
@@ -124,7 +124,7 @@ def _check_size(path: Path, entries: list[zipfile.ZipInfo]) -> None:
 
 
 def open_zip(path: Path) -> list[tuple[str, Zipped | None]]:
-    """Each entry's name and file, or `None` for a folder. The archive stays open while a file is in use."""
+    """Give each entry's name and file, or `None` for a folder. The zip stays open while a file is in use."""
     try:
         if path.stat().st_size > limits.ARCHIVE_BYTES:
             raise InputError(f"{path} is over the limit of {limits.ARCHIVE_BYTES / 2**30:g} GiB for a zip")

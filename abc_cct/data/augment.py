@@ -93,7 +93,7 @@ def _cut_out(pixels: Tensor, dice: Dice) -> Tensor:
 
 
 def strong(pixels: Tensor, dice: Dice, recolor: bool = True) -> Tensor:
-    """FixMatch's strong view of `(batch, 3, size, size)` pixels. Without `recolor`, it keeps the colors."""
+    """Return FixMatch's strong copies of `(batch, 3, size, size)` pixels. `recolor=False` keeps colors."""
     pixels, maps = pixels.clone(), _flips_and_crops(pixels, dice)
     for _ in range(2):
         choices, strengths = dice.uniform(len(pixels), 2).T
@@ -109,7 +109,7 @@ def strong(pixels: Tensor, dice: Dice, recolor: bool = True) -> Tensor:
 
 # %% ../../nbs/internals/data/augment.ipynb #c1bd88da
 def contrastive(pixels: Tensor, dice: Dice) -> Tensor:
-    """SimCLR's view of `(batch, 3, size, size)` pixels."""
+    """Return SimCLR's augmented copies of `(batch, 3, size, size)` pixels."""
     area, flip, x, y = dice.uniform(len(pixels), 4).T
     side = (0.2 + 0.8 * area).sqrt()
     crops = {

@@ -84,7 +84,7 @@ CATEGORY_SETS = tuple(_LAYOUTS)
 
 # %% ../../nbs/internals/data/categories.ipynb #07312c0b
 def load_categories(name: str, folder: Path | None = None) -> tuple[Labeled, Labeled]:
-    """The training and the test pictures of a named set, from `folder` or else from the data folder."""
+    """Return a named set's training and test pictures, from `folder` or else from the data folder."""
     check_choice("data set", name, _LAYOUTS)
     if not (folder := folder or data_folder() / name).is_dir():
         remedy = (

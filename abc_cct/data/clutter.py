@@ -11,7 +11,7 @@ from PIL import Image
 
 # %% ../../nbs/internals/data/clutter.ipynb #73e77115
 def clutter(image: Image.Image) -> float:
-    """0 for a product before a backdrop, 1 for a busy scene."""
+    """Return how busy a picture's rim is, from 0 for a plain backdrop to 1 for a shelf."""
     pixels = np.asarray(image.resize((32, 32), Image.Resampling.BOX), float)
     down, across = np.abs(np.diff(pixels, axis=0))[:, :-1], np.abs(np.diff(pixels, axis=1))[:-1]
     is_edge = np.maximum(down, across).max(axis=2) > 12

@@ -183,7 +183,7 @@ def _entries(source: Source, labeled: bool) -> _Entries:
 
 
 def read_unlabeled(source: Source) -> list[Picture]:
-    """Every picture of a folder, manifest, zip or file, or of a list of these, PIL images and arrays."""
+    """List the pictures of a folder, manifest, zip or file, or of a list of these, PIL images and arrays."""
     return [picture for picture, _ in _entries(source, labeled=False)]
 
 # %% ../../nbs/internals/data/collections.ipynb #d511e170
@@ -198,16 +198,16 @@ class Labeled:
         return Labeled(self.pictures + other.pictures, self.labels + other.labels)
 
     def take(self, indices: Iterable[int]) -> "Labeled":
-        """The pictures at `indices`."""
+        """Return the pictures at `indices`, with their labels."""
         rows = list(indices)
         return Labeled([self.pictures[row] for row in rows], [self.labels[row] for row in rows])
 
     def only(self, labels: Container[Label]) -> "Labeled":
-        """The pictures that have one of these `labels`."""
+        """Return the pictures that have one of these `labels`."""
         return self.take(row for row, label in enumerate(self.labels) if label in labels)
 
     def rows_by_label(self, order: Iterable[int] | None = None) -> list[list[int]]:
-        """For each label, sorted, the indices of its pictures: rising, or as they come in `order`."""
+        """Return the indices of each label's pictures, rising or as in `order`. The labels are sorted."""
         rows: dict[Label, list[int]] = defaultdict(list)
         for row in range(len(self.labels)) if order is None else order:
             rows[self.labels[row]].append(row)
@@ -226,7 +226,7 @@ def _checked_labels(labels: Iterable[Any], count: int) -> list[Label]:
 
 
 def read_labeled(source: Source | Labeled, labels: Iterable[Any] | None = None) -> Labeled:
-    """A labeled folder, manifest or zip; or any pictures, with their `labels` in the same order."""
+    """Read a labeled folder, manifest or zip, or pair any pictures with `labels` in the same order."""
     if isinstance(source, Labeled):
         return read_labeled(source.pictures, source.labels if labels is None else labels)
     entries = _entries(source, labeled=labels is None)

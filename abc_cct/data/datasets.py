@@ -84,7 +84,7 @@ _LAYOUTS: dict[str, Callable[[Path, str], Job]] = {
 
 
 def data_folder() -> Path:
-    """Where the real data sets are."""
+    """Return the folder that holds the real data sets."""
     if not (folder := os.environ.get("ABC_CCT_DATA")):
         raise InputError("ABC_CCT_DATA is not set: it must name the folder of real data sets")
     return Path(folder).expanduser()
@@ -98,14 +98,14 @@ def read_layout(name: str, folder: Path, held_out: str = "val") -> Job:
 
 
 def has_dataset(name: str) -> bool:
-    """Whether the set, or manifests of it, are at hand."""
+    """Return whether the data folder holds the named set, or manifests of it."""
     return (data_folder() / "splits" / name).is_dir() or (
         name in _LAYOUTS and (data_folder() / name).is_dir()
     )
 
 
 def load_dataset(name: str, held_out: str = "val") -> Job:
-    """The named set, with `val` or `test` held out."""
+    """Return the named set as a `Job`, with the `val` or the `test` split held out."""
     if (manifests := data_folder() / "splits" / name).is_dir():
         return Job(*(read_labeled(manifests / f"{part}.csv") for part in ("catalog", "pool-truth", held_out)))
     if not has_dataset(name):

@@ -107,7 +107,7 @@ class Picture:
 
     @classmethod
     def of(cls, item: object, name: str = "the picture") -> "Picture":
-        """Wrap a path, a PIL image or an array. The `name` is for those that have none."""
+        """Make a `Picture` of a path, a PIL image or an array. The last two are called `name`."""
         if isinstance(item, Picture):
             return item
         if isinstance(item, str | os.PathLike):
@@ -127,7 +127,7 @@ class Picture:
         return hashlib.sha256(self._read(self.source)).hexdigest()
 
     def decode(self, at_least: int | None = None) -> Image.Image:
-        """The pixels. A large JPEG is decoded at reduced size if `at_least` pixels a side will do."""
+        """Return an upright RGB image. A large JPEG may be reduced, to no less than `at_least` a side."""
         if Path(self.name).suffix.lower() in UNSUPPORTED:  # Pillow would show a raw photo's thumbnail.
             raise UnreadablePictureError(f"{self.name} is in a format that is not supported")
         source = self.source if isinstance(self.source, Image.Image) else io.BytesIO(self._read(self.source))
@@ -155,7 +155,7 @@ class Picture:
 
 # %% ../../nbs/internals/data/images.ipynb #6c63fd4f
 def letterbox(image: Image.Image, size: int) -> NDArray[np.uint8]:
-    """Fit `image` into a square: `(size, size, 3)`."""
+    """Fit the whole `image` into a padded square, and return its `(size, size, 3)` bytes."""
     width, height = (max(1, round(side * size / max(image.size))) for side in image.size)
     pixels = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
     border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])

@@ -27,7 +27,7 @@ class Listing:
     folders: set[str]
 
     def inside(self, folder: str) -> "Listing":
-        """The listing of one of its folders."""
+        """Return the listing of one of its folders."""
         top = f"{folder}/"
         files = {name.removeprefix(top): file for name, file in self.files.items() if name.startswith(top)}
         folders = {name.removeprefix(top) for name in self.folders if name.startswith(top)}

@@ -29,7 +29,7 @@ def _guarded(text: str) -> str:
 
 
 def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A table in which text stays text."""
+    """Return the rows as CSV, escaping any text that a spreadsheet would run as a formula."""
     writer = csv.writer(table := io.StringIO())
     writer.writerow(header)
     for row in rows:
@@ -65,7 +65,7 @@ def _from_header(text: str, column: str = "path") -> tuple[list[str], Any]:
 
 
 def manifest_columns(table: Decoded, column: str = "path") -> list[str]:
-    """A table's column names in lower case; none unless it has this `column`."""
+    """Return a table's column names in lower case, or none if it lacks this `column`."""
     return _from_header(table.text or "", column)[0]
 
 # %% ../../nbs/internals/data/manifests.ipynb #ac147a73
@@ -109,7 +109,7 @@ def _degrees(record: dict[str, str], column: str, where: str) -> float:
 
 
 def parse_manifest(content: bytes | Decoded, name: str, *, labeled: bool) -> list[Row]:
-    """The rows of a manifest. Unless it is `labeled`, a label column is not read."""
+    """Return the rows of a manifest. Its label column is read only if it is `labeled`."""
     text = (content if isinstance(content, Decoded) else decode_text(content)).accept(name)
     rows = []
     try:

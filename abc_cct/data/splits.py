@@ -46,7 +46,7 @@ def _nearest(views: Labeled, rows: Iterable[int], target: _Angles) -> int:
 
 # %% ../../nbs/internals/data/splits.ipynb #70023e9c
 def split_by_angle(views: Labeled, front: _Angles, held_out: str) -> Job:
-    """The view nearest to `front` is the catalog. `held_out` is `val` or `test`."""
+    """Split views into a `Job` whose catalog is nearest to `front`. `held_out` is `val` or `test`."""
     check_choice("split", held_out, ("val", "test"))
     catalog, pool, test = [], [], []
     for rows in views.rows_by_label():

@@ -18,7 +18,7 @@ from ..runtime.errors import check_choice
 
 # %% ../../nbs/internals/data/tasks.ipynb #940bbf4f
 def split_classes(labels: Iterable[Label]) -> tuple[list[Label], list[Label]]:
-    """The source classes and the target classes. An odd one goes to the source."""
+    """Split the sorted classes in half, into source and target. An odd one goes to the source."""
     classes = sorted({*labels})
     half = (len(classes) + 1) // 2
     return classes[:half], classes[half:]
@@ -48,14 +48,14 @@ class Task:
         return self.target.pictures
 
     def labeled(self, count: int | None, seed: int) -> Labeled:
-        """So many target pictures of each class, or all."""
+        """Return `count` labeled target pictures of each class, or all of them if it is `None`."""
         return _evenly(self.target, (rows[:count] for rows in _by_class(self.target, seed)))
 
 
 def make_task(
     source: Labeled, target: Labeled, test: Labeled, held_out: str, most: tuple[int, int, int] | None = None
 ) -> Task:
-    """`held_out` is `val` or `test`. `most` limits the source, the target and the held-out pictures."""
+    """Return a `Task` that holds out `val` or `test`. `most` caps its source, target and held-out parts."""
     check_choice("split", held_out, ("val", "test"))
     limits, rows = most or (None, None, None), _by_class(target, 0)
     validation = _evenly(target, (each[: len(each) // 6] for each in rows), limits[2])

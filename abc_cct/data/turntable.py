@@ -53,12 +53,12 @@ class Product:
 
     @classmethod
     def draw(cls, number: int, seed: int = 0) -> "Product":
-        """The same product for the same `number` and `seed`."""
+        """Draw a product, which is always the same for one `number` and `seed`."""
         rng = np.random.default_rng([seed, number])
         return cls(_draw_label(rng), (24, 6, 4)[number % 3], str(rng.choice(_PALETTE[:2])))
 
     def view(self, azimuth: float, elevation: float = 15, size: int = 224) -> Image.Image:
-        """The product as seen from these angles, on a transparent ground."""
+        """Return a picture of the product from these angles, on a transparent ground."""
         tilt = math.radians(elevation)
         corners = 2 * math.pi * (np.arange(self.sides + 1) + 0.3) / self.sides - math.radians(azimuth)
         drop = size * self.height * math.cos(tilt)
@@ -98,7 +98,7 @@ def _in_shop(view: Image.Image, rng: np.random.Generator) -> Image.Image:
 
 # %% ../../nbs/internals/data/turntable.ipynb #13277801
 def draw_turntable(products: int = 18, views: int = 24, *, shop: bool = False, seed: int = 0) -> Job:
-    """Each product at `views` even azimuths: the first is the catalog, the rest the pool.
+    """Draw a `Job` with each product at `views` even azimuths: its front is the catalog, the rest the pool.
 
     Test pictures lie in every other gap between these, and are seen from a little higher or lower.
     Shop photos all stay within 45 degrees of the front, as people hold a product.

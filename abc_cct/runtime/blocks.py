@@ -12,7 +12,7 @@ from torch import Tensor
 
 # %% ../../nbs/internals/runtime/blocks.ipynb #4b332bd1
 def in_blocks(work: Callable[..., Tensor], *tables: Tensor, rows: int = 256) -> Tensor:
-    """`work(*tables)`, for work in which each row of the result depends on that row of the tables alone."""
+    """Return `work(*tables)`, computed block by block. `work` must treat each row on its own."""
     first = work(*(table[:rows] for table in tables))
     if (count := len(tables[0])) <= rows:
         return first

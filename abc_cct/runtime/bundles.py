@@ -33,7 +33,7 @@ def _header_checksum(header: Mapping[str, Any]) -> str:
 
 
 def locked(folder: Path) -> AbstractContextManager[object]:
-    """A context in which no other process changes `folder`. It may be nested, and a kill frees it."""
+    """Keep other processes from changing `folder`. The lock may be nested, and a kill frees it."""
     is_shared = (folder / "model.json").is_file() and os.access(folder, os.W_OK)
     return _lock(folder) if is_shared else nullcontext()
 
@@ -51,7 +51,7 @@ class Bundle:
     contents: Mapping[str, bytes]
 
     def read(self, role: str) -> bytes:
-        """The content of one of its files."""
+        """Return the content of one of its files."""
         if (name := self.header["files"][role]) not in self.contents:
             raise FileNotFoundError(f"{name} is missing")
         if _checksum(self.contents[name]) != name.split(".")[1]:
@@ -129,7 +129,7 @@ class Format:
 
     @contextmanager
     def open(self, folder: Path) -> Iterator[Bundle]:
-        """A context for reading, in which whatever is amiss is reported as damage."""
+        """Open `folder` as a `Bundle`. A fault while it is read is reported as damage to the folder."""
         if not (folder / "model.json").is_file():
             reason = "has no model.json" if folder.exists() else "does not exist"
             raise InputError(f"{folder} is not a {self.kind}: it {reason}")

@@ -28,7 +28,7 @@ def _checksum(content: bytes) -> bytes:
 
 
 def cache_folder() -> Path:
-    """Where everything that may be deleted goes."""
+    """Return the folder of the cache, which is safe to delete."""
     return Path(os.environ.get("ABC_CCT_CACHE") or user_cache_path("abc-cct"))
 
 
@@ -43,7 +43,7 @@ class ArrayCache:
         return cache_folder() / self._group / digest[:2] / digest[2:]
 
     def get(self, digest: str) -> NDArray[Any] | None:
-        """The stored array, or `None` if it is absent or damaged."""
+        """Return the stored array, or `None` if it is absent or damaged."""
         try:
             stored = self._path(digest).read_bytes()
         except OSError:
@@ -52,7 +52,7 @@ class ArrayCache:
         return np.load(io.BytesIO(content)) if content and checksum == _checksum(content) else None
 
     def put(self, digest: str, array: NDArray[Any]) -> None:
-        """Store an array. A cache that cannot be written costs a warning, not the job."""
+        """Store an array. If the cache cannot be written, warn and go on."""
         if not self._writable:
             return
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)

@@ -79,11 +79,11 @@ class Checkpoint:
         self._saved_at = time.monotonic()
 
     def saved_job(self) -> dict[str, Any]:
-        """What the saved run said that it was training. It is empty if nothing is saved."""
+        """Return the saved run's description of its job, which is empty if nothing is saved."""
         return _decode(self.path)[0] if self.path.exists() else {}
 
     def open(self, job: Mapping[str, Any]) -> dict[str, Any] | None:
-        """Say what is being trained, as JSON values. Gives the state that was saved for it, if any."""
+        """Describe the job in JSON values, and return the state that was saved for it, if any."""
         self._job, self._saved_at = json.loads(json.dumps(job)), time.monotonic()
         if not self.path.exists():
             return None
@@ -101,7 +101,7 @@ class Checkpoint:
 
 
 def checkpoint_at(path: str | os.PathLike[str] | None, resume: bool, every: float) -> Checkpoint | None:
-    """The checkpoint that the arguments of a `fit` ask for, if any."""
+    """Return the `Checkpoint` that the arguments of a `fit` ask for, or `None`."""
     if resume and path is None:
         raise InputError("resume needs a checkpoint: give the file that the interrupted fit was given")
     return None if path is None else Checkpoint(Path(path).expanduser(), resume, every)

@@ -24,7 +24,7 @@ class Compute:
     precision: str
 
     def autocast(self) -> AbstractContextManager[object]:
-        """A context in which matrix products use this precision."""
+        """Return a context in which matrix products use this precision."""
         if self.precision == "float32":
             return nullcontext()
         # Some releases of torch would reuse a weight's cast from a pass without gradients in one with them.
@@ -47,7 +47,7 @@ def _native_precision(device: torch.device, training: bool) -> str:
 
 
 def choose_compute(device: str = "auto", precision: str = "auto", *, training: bool = False) -> Compute:
-    """Resolve `auto`, and refuse a device that this machine lacks. A launched process gets its own GPU."""
+    """Return the device and precision to use, resolving `auto`. Each launched process gets its own GPU."""
     check_choice("precision", precision, ("auto", "float32", "bfloat16", "float16"))
     available = _available_devices()
     name = available[0] if device == "auto" else str(device)
@@ -74,7 +74,7 @@ class Readout:
         self._arrival = torch.cuda.current_stream(values.device).record_event() if values.is_cuda else None
 
     def read(self) -> list[float]:
-        """The numbers."""
+        """Wait for the numbers to arrive, and return them."""
         if self._arrival is not None:
             self._arrival.synchronize()
         return self._values.tolist()

@@ -24,25 +24,25 @@ class Dice:
         self._count = processes.count if processes else 1
 
     def choose(self, items: Tensor, count: int) -> Tensor:
-        """A batch for all the processes together. No item comes twice before each has come once."""
+        """Return `count` random `items`, for all processes together. None repeats until all have come."""
         rounds = [min(len(items), count - start) for start in range(0, count, len(items))]
         picks = [self._numbers.choice(len(items), size, replace=False) for size in rounds]
         return items[np.concatenate(picks)]
 
     def uniform(self, rows: int, columns: int) -> Tensor:
-        """Numbers from 0 to 1, on the host."""
+        """Return `(rows, columns)` uniform numbers from 0 to 1, on the CPU."""
         return self._share(torch.from_numpy(self._numbers.random((rows * self._count, columns), np.float32)))
 
     def beta(self, rows: int, alpha: float) -> Tensor:
-        """One number a row from Beta(alpha, alpha), on the host."""
+        """Return `rows` numbers from Beta(alpha, alpha), on the CPU."""
         return self._share(torch.from_numpy(self._numbers.beta(alpha, alpha, rows * self._count)).float())
 
     def normal(self, like: Tensor) -> Tensor:
-        """Gaussian noise in the shape of `like`, drawn on its device."""
+        """Return Gaussian noise in the shape of `like`, drawn on its device."""
         generator = torch.Generator(like.device).manual_seed(self.seed())
         shape = (len(like) * self._count, *like.shape[1:])
         return self._share(torch.randn(shape, generator=generator, device=like.device))
 
     def seed(self) -> int:
-        """A seed for another generator."""
+        """Return a seed for another generator."""
         return int(self._numbers.integers(2**62))

@@ -36,7 +36,7 @@ def warn(message: str) -> None:
 
 
 def first_few(names: Sequence[str], most: int) -> str:
-    """A list for a message: the first `most` names, and a count of the others."""
+    """Join the first `most` names for a message, followed by a count of the others."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 # %% ../../nbs/internals/runtime/errors.ipynb #3e089424
@@ -53,7 +53,7 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> None:
 
 # %% ../../nbs/internals/runtime/errors.ipynb #99931bf9
 def complete(reading: tuple[_Read, Mapping[Any, InputError]]) -> _Read:
-    """What a reader gave, where nothing may be left out: its first fault is raised."""
+    """Return what a reader could read if that is everything, and otherwise raise its first fault."""
     read, faults = reading
     for fault in faults.values():
         raise fault

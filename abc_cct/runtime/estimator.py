@@ -19,13 +19,13 @@ _Learned = TypeVar("_Learned")
 
 # %% ../../nbs/internals/runtime/estimator.ipynb #1eeebe6d
 class Estimator(BaseEstimator, Generic[_Learned]):  # type: ignore[misc]
-    """A subclass sets `_learned` in `fit` and `load`, and knows how to `_write` it."""
+    """The base of `Recognizer` and `Comparator`. A subclass sets `_learned`, and saves it in `_write`."""
 
     _learned: _Learned
     _is_copy = False
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write it into a new folder, an empty one, or over another of its kind.
+        """Save the fitted model into a new folder, an empty one, or over a saved model of its kind.
 
         Of several processes that fitted it together, only the first writes.
         """

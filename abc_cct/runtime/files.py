@@ -21,7 +21,7 @@ def _partial_prefix(path: Path) -> str:
 
 
 def is_partial(path: Path) -> bool:
-    """Whether this is a file that is being written, or whose writer was killed."""
+    """Return whether this file is still being written, or was left by a writer that was killed."""
     return bool(re.fullmatch(r"\.[0-9a-f]{8}-[0-9a-f]{32}\.partial", path.name))
 
 
@@ -70,7 +70,7 @@ def check_writable(folder: Path) -> None:
 
 # %% ../../nbs/internals/runtime/files.ipynb #a35e0454
 def relative_path(path: str, folder: Path) -> str:
-    """The way to `path` from `folder`, or the absolute path if there is none."""
+    """Return `path` relative to `folder`, or absolute if no relative path leads there."""
     try:
         return os.path.relpath(path, folder.resolve())
     except ValueError:

@@ -13,7 +13,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 # %% ../../nbs/internals/runtime/memory.ipynb #8b8b3502
 def keep_freed_memory() -> bool:
-    """Let buffers of up to 32 MB be reused. Says whether the C library is one that can be told so."""
+    """Make the C library reuse freed buffers of up to 32 MB, and return whether it supports that."""
     if platform.system() != "Linux" or platform.libc_ver()[0] != "glibc":
         return False
     set_option = ctypes.CDLL(None).mallopt

@@ -20,12 +20,12 @@ _Item = TypeVar("_Item")
 
 # %% ../../nbs/internals/runtime/processes.ipynb #1aba4e71
 def count_processes() -> int:
-    """How many processes were launched together."""
+    """Return the number of processes that were launched together."""
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def is_first_process() -> bool:
-    """Whether this process is the one that writes."""
+    """Return whether this is the first process, which saves and prints for all."""
     return os.environ.get("RANK", "0") == "0"
 
 
@@ -48,11 +48,11 @@ class Processes:
             raise InputError(f"the batch size must be a multiple of the {self.count} processes")
 
     def share(self, rows: Tensor) -> Tensor:
-        """This process's part of a batch that all of them know."""
+        """Return this process's part of a batch that all of them know."""
         return rows.tensor_split(self.count)[self.rank]
 
     def join(self, rows: Tensor) -> Tensor:
-        """Every process's `rows`, in order of rank."""
+        """Gather the `rows` of every process, in order of rank."""
         if self.count == 1:
             return rows
         from accelerate.utils import gather
@@ -61,7 +61,7 @@ class Processes:
         return joined
 
     def agree(self, values: Tensor) -> Tensor:
-        """The first process's `values`."""
+        """Return the first process's `values` in every process."""
         if self.count == 1:
             return values
         from accelerate.utils import broadcast
@@ -70,7 +70,7 @@ class Processes:
         return agreed
 
     def replicate(self, network: nn.Module) -> nn.Module:
-        """The `network`, with the first process's weights, and with its gradients averaged over all."""
+        """Wrap `network` so that it starts from the first process's weights and averages its gradients."""
         if self.count == 1:
             return network
         for buffer in network.buffers():  # Once only: at every pass, it would spoil a method's earlier pass.
@@ -79,6 +79,6 @@ class Processes:
 
 # %% ../../nbs/internals/runtime/processes.ipynb #0dfacae7
 def own_share(items: Sequence[_Item], batch: int = 1) -> list[_Item]:
-    """The whole batches that fall to this process. One that runs alone has none to do ahead."""
+    """Return the batches that this process should compute first, or none if it runs alone."""
     count, rank = count_processes(), int(os.environ.get("RANK", "0"))
     return [item for place, item in enumerate(items) if place // batch % count == rank] if count > 1 else []
