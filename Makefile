@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lab export notebooks picture hooks
+.PHONY: demo test lab export notebooks picture site hooks
 
 demo: .venv/has-library
 	$(BIN)/abc-cct demo
@@ -26,10 +26,15 @@ export: .venv/has-dev
 notebooks: export
 	PATH="$(CURDIR)/$(BIN):$$PATH" python tools/run_notebooks.py $(NOTEBOOKS)
 
-# The README's picture is the tour's first figure.
+# The README's picture is the first figure of the book's front page.
 picture:
 	$(MAKE) notebooks NOTEBOOKS=nbs/index.ipynb
 	$(BIN)/python tools/first_figure.py nbs/index.ipynb nbs/curriculum.png
+
+# Uses the Quarto on the PATH, or else installs one. The site is _docs/index.html.
+site: .venv/has-dev
+	command -v quarto || $(BIN)/python -m pip install --quiet quarto-cli
+	PATH="$(CURDIR)/$(BIN):$$PATH" python tools/build_site.py
 
 hooks: .venv/has-dev
 	git config core.hooksPath tools/hooks

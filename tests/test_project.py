@@ -1,11 +1,11 @@
 import json
-import os
 import re
 import runpy
 import shutil
 import subprocess
 import sys
 import zipfile
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -46,17 +46,53 @@ def prose(page):
     text = page.read_text(encoding="utf-8")
     if page.suffix == ".md":
         return text
-    return "".join("".join(c["source"]) for c in json.loads(text)["cells"] if c["cell_type"] == "markdown")
+    return "\n".join("".join(c["source"]) for c in json.loads(text)["cells"] if c["cell_type"] == "markdown")
+
+
+def without_code(text):
+    return re.sub(r"`+[^`]*`+|\$+[^$]*\$+", "", text)
+
+
+def leads_somewhere(target, anchor):
+    if not anchor or not target.exists():
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+    return anchor.lower() in {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
 
 
 @pytest.mark.parametrize("pattern", ["*.md", "data_cards/*.md", "nbs/**/*.ipynb"])
 def test_links_lead_somewhere(pattern):
     links = [
-        os.path.normpath(page.parent / target)
+        (page, page.parent / target if target else page, anchor)
         for page in ROOT.glob(pattern)
-        for target in re.findall(r"\]\(([\w./-]+)\)", prose(page))
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", without_code(prose(page)))
     ]
-    assert links and [link for link in links if not Path(link).exists()] == []
+    assert links and [link for link in links if not leads_somewhere(*link[1:])] == []
+
+
+CHAPTERS = sorted(ROOT.glob("nbs/[0-9]_*/*.ipynb"))
+
+
+@pytest.mark.parametrize(
+    ("chapter", "following"),
+    pairwise([*CHAPTERS, ROOT / "nbs/guide/own_photos.ipynb"]),
+    ids=lambda path: path.stem,
+)
+def test_a_chapter_has_its_number_a_figure_a_place_on_the_map_and_a_link_to_the_next(chapter, following):
+    text, front = prose(chapter), prose(ROOT / "nbs/index.ipynb")
+    title = text.splitlines()[0].removeprefix("# ")
+    assert title.startswith(f"{chapter.parent.name[0]}.{int(chapter.name[:2])} ")
+    assert '"image/png"' in chapter.read_text(encoding="utf-8")
+    assert f"[{title}]({chapter.parent.name}/{chapter.name})" in front
+    name, target = re.fullmatch(r"\*\*Next:\*\* \[(.*)\]\((.*)\)", text.splitlines()[-1]).groups()
+    assert (chapter.parent / target).resolve() == following and prose(following).startswith(f"# {name}\n")
+
+
+def test_the_site_is_staged_without_nbdevs_directives(tmp_path):
+    runpy.run_path(ROOT / "tools/build_site.py")["stage"](ROOT, tmp_path / "site")
+    pages = {page.name: page.read_text(encoding="utf-8") for page in tmp_path.glob("site/nbs/**/*.ipynb")}
+    assert "filename: abc_cct/distances/sets.py" in pages["06_set_distances.ipynb"]
+    assert [name for name, text in pages.items() if re.search(r'"# ?\| ?(export|default_exp)', text)] == []
 
 
 def test_the_readme_example_runs(job, tmp_path, monkeypatch):
@@ -70,14 +106,14 @@ def test_the_readme_example_runs(job, tmp_path, monkeypatch):
     assert (tmp_path / "model/model.json").exists()
 
 
-def test_the_readme_shows_the_tours_picture():
+def test_the_readme_shows_the_front_pages_picture():
     first_figure = runpy.run_path(ROOT / "tools/first_figure.py")["first_figure"]
     assert first_figure(ROOT / "nbs/index.ipynb") == (ROOT / "nbs/curriculum.png").read_bytes(), (
         "run `make picture`"
     )
 
 
-def test_every_notebook_can_be_reached_from_the_tour():
+def test_every_notebook_can_be_reached_from_the_front_page():
     reached, waiting = set(), [ROOT / "nbs/index.ipynb"]
     while waiting:
         if (page := waiting.pop().resolve()) not in reached:

@@ -11,9 +11,11 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The released names are read from the history.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
