@@ -6,14 +6,14 @@
 __all__ = ['gate_rows', 'departure_rows', 'format_gates', 'format_departures']
 
 # %% ../../nbs/internals/experiments/abc_gates.ipynb #d689e829
-import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ._summaries import Results, finished_runs, mean_percent, seeds_at
 from .abc_runs import measure_run, source_of
 from .abc_tuning import tuned_settings
 from .harness import Figures, Rows, markdown_table
@@ -42,13 +42,9 @@ _DEPARTURE_RUNS: _Runs = {
 } | {"The strong view twice, colors kept/abc-global": ("abc-global+twice", {})}
 
 
-def _seeds(scale: str) -> range:
-    return range(3 if scale == "cpu" else 1)
-
-
 def _rows(group: str, runs: _Runs, scale: str) -> Rows:
     measure, rows = partial(measure_run, f"{source_of('MIRO', scale)}/theta3", "val", scale), {}
-    for seed in _seeds(scale):
+    for seed in seeds_at(scale):
         for title, (name, change) in runs.items():
             settings = tuned_settings(name, scale)
             if title == "weight 0":  # It is held to supervised training, so it takes those settings.
@@ -59,12 +55,12 @@ def _rows(group: str, runs: _Runs, scale: str) -> Rows:
 
 
 def gate_rows(scale: str) -> Rows:
-    """The runs that the gates read."""
+    """Return the rows that the gates read."""
     return _rows("gates", _GATE_RUNS, scale)
 
 
 def departure_rows(scale: str) -> Rows:
-    """The runs that undo one departure from the paper each."""
+    """Return the rows that each undo one departure from the paper."""
     return _rows("departures", _DEPARTURE_RUNS, scale)
 
 # %% ../../nbs/internals/experiments/abc_gates.ipynb #b70b604a
@@ -88,7 +84,7 @@ class _Gate:
     """`measure` takes one seed's runs. Every seed must lie between `least` and `most`."""
 
     title: str
-    measure: Callable[[Mapping[str, Figures]], float]
+    measure: Callable[[Results], float]
     least: float = -np.inf
     most: float = np.inf
 
@@ -123,15 +119,9 @@ _GATES = [
 ]
 
 
-def _stored(results: Mapping[str, Figures], row: str, scale: str) -> Sequence[Figures]:
-    """The row's run for each seed, or none unless all of them were finished."""
-    runs = [results.get(f"{row}/{seed}", {}) for seed in _seeds(scale)]
-    return runs if all("accuracy" in run for run in runs) else []
-
-
-def format_gates(results: Mapping[str, Figures], scale: str) -> str:
-    """Each gate, what each seed measured, and whether it passes, as Markdown."""
-    stored = [_stored(results, f"gates/{title}", scale) for title in _GATE_RUNS]
+def format_gates(results: Results, scale: str) -> str:
+    """Return a Markdown table of each gate, what each seed measured, and whether it passes."""
+    stored = [finished_runs(results, f"gates/{title}", seeds_at(scale)) for title in _GATE_RUNS]
     seeds = [dict(zip(_GATE_RUNS, runs, strict=True)) for runs in zip(*stored, strict=False)]
     lines = []
     for gate in _GATES:
@@ -143,14 +133,14 @@ def format_gates(results: Mapping[str, Figures], scale: str) -> str:
     return markdown_table(["Gate", "Needs", "Each seed", "Outcome"], lines)
 
 # %% ../../nbs/internals/experiments/abc_gates.ipynb #8e90a138
-def format_departures(results: Mapping[str, Figures], scale: str) -> str:
-    """The mean validation accuracy of four methods after each change, as Markdown."""
+def format_departures(results: Results, scale: str) -> str:
+    """Return a Markdown table of four methods' mean validation accuracy after each change."""
 
     def cell(row: str) -> str:
         if row not in _DEPARTURE_RUNS:
             return ""
-        runs = _stored(results, f"departures/{row}", scale)
-        return f"{100 * statistics.mean(run['accuracy'] for run in runs):.1f}" if runs else "not run"
+        runs = finished_runs(results, f"departures/{row}", seeds_at(scale))
+        return mean_percent([run["accuracy"] for run in runs])
 
     changes = dict.fromkeys(row.partition("/")[0] for row in _DEPARTURE_RUNS)
     lines = [[change, *(cell(f"{change}/{name}") for name in _COMPARED)] for change in changes]

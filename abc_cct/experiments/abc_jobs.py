@@ -7,10 +7,11 @@ __all__ = ['rows', 'format_results']
 
 # %% ../../nbs/internals/experiments/abc_jobs.ipynb #bd17f37b
 import warnings
-from collections.abc import Mapping
 from functools import partial
+from itertools import product
 from typing import Any
 
+from ._summaries import Results, seeds_at
 from .abc_runs import reduced_case
 from .harness import Figures, Rows, markdown_table
 from ..recognizer.recognizer import Recognizer
@@ -37,15 +38,13 @@ def _measure(case: str, scale: str, seed: int) -> Figures:
 
 
 def rows(scale: str) -> Rows:
-    """One row for each job. At `cpu` scale each data set gives three."""
-    seeds = range(3 if scale == "cpu" else 1)
-    return {
-        f"{case}/{seed}": partial(_measure, case, scale, seed) for case in _CASES[scale] for seed in seeds
-    }
+    """Return one row for each job. At `cpu` scale each data set gives three."""
+    jobs = product(_CASES[scale], seeds_at(scale))
+    return {f"{case}/{seed}": partial(_measure, case, scale, seed) for case, seed in jobs}
 
 
-def format_results(results: Mapping[str, Figures], scale: str) -> str:
-    """Each job's errors without and with its pool, as Markdown."""
+def format_results(results: Results, scale: str) -> str:
+    """Return a Markdown table of each job's errors without and with its pool."""
     lines = [
         [name, *(str(job[key]) for key in ("count", "alone", "pooled")), "yes" if job["warned"] else ""]
         for name in rows(scale)

@@ -71,13 +71,13 @@ _whole_case = functools.lru_cache(maxsize=4)(load_case)
 
 
 def source_of(dataset: str, scale: str) -> str:
-    """For one of the paper's data sets: the original, its stand-in, or drawn products."""
+    """Return the name of the data to use for one of the paper's sets: itself, a stand-in, or drawn ones."""
     original, stand_in, drawn = SOURCES[dataset]
     return drawn if scale == "smoke" else original if has_dataset(original) else stand_in
 
 
 def reduced_case(case: str, split: str, scale: str, seed: int = 0, objects: int | None = None) -> Job:
-    """A case with as many `objects` as the scale has. Each `seed` starts one object further on."""
+    """Return a case cut down to `objects`, or to the scale's count. Each `seed` starts one object later."""
     job = _whole_case(case, split)
     classes = sorted({*job.catalog.labels})
     count = min(objects or _SCALES[scale].classes or len(classes), len(classes))
@@ -104,7 +104,7 @@ class _Twice(FixMatch):
 # %% ../../nbs/internals/experiments/abc_runs.ipynb #07ca7929
 @dataclass(frozen=True)
 class Contender:
-    """A row of the tables: a `method`, its `fixed` settings, and the `values` to try for its `knob`."""
+    """A line of the tables: a `method`, its `fixed` settings, and the `values` to try for its `knob`."""
 
     title: str
     method: Method
@@ -234,7 +234,7 @@ def _feeding(curriculum: Curriculum, trainer: Trainer[Classifier]) -> Figures:
 def measure_run(
     case: str, split: str, scale: str, name: str, settings: Mapping[str, Any], *, detail: bool = False
 ) -> Figures:
-    """Train the contender `name` on a case, with `settings` for its method or configuration, and score it.
+    """Train the method `name` on a case with these `settings`, and return its figures.
 
     With `detail`, the figures also say how the pool was fed.
     """

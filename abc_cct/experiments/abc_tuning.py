@@ -37,7 +37,7 @@ _CHOSEN: dict[str, tuple[float, float]] = {  # At `cpu` scale: the shrinkage, an
 
 # %% ../../nbs/internals/experiments/abc_tuning.ipynb #615a5a3f
 def tuned_settings(name: str, scale: str) -> dict[str, float]:
-    """What the contender `name` is run with. A variant of a method has the settings of that method."""
+    """Return the settings that the method `name` is run with. A variant has those of its method."""
     knob = CONTENDERS[name].knob
     if scale != "cpu":
         return {"learning_rate": PaperConfig.learning_rate, knob: CONTENDERS[name].values[0]}
@@ -59,7 +59,7 @@ def _jobs(scale: str) -> dict[str, tuple[str, int]]:
 
 
 def rows(scale: str) -> Rows:
-    """One row for each run of each trial."""
+    """Return one row for each run of each trial."""
     return {
         f"{name}/{shared}/{value}{ending}": partial(
             measure_run,

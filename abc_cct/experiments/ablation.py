@@ -119,7 +119,7 @@ _PLAN: dict[str, dict[str, tuple[str, ...]]] = {
 
 
 def rows(scale: str) -> Rows:
-    """One row for each variant on each case that it bears on."""
+    """Return one row for each variant on each case that it bears on."""
     embedder = Embedder()
 
     @lru_cache(maxsize=1)

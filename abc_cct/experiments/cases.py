@@ -81,7 +81,7 @@ _VARIATIONS: dict[str, Callable[[Job], Job]] = {
 
 # %% ../../nbs/internals/experiments/cases.ipynb #a687c3c9
 def load_case(name: str, split: str = "val") -> Job:
-    """The named case, with `split` held out. Defaults are chosen on `val`, never on `test`."""
+    """Return the named case, with `split` held out. Defaults are chosen on `val`, never on `test`."""
     dataset, _, variation = name.partition("/")
     check_choice("variation", variation, _VARIATIONS)
     if dataset in ("studio", "shop"):

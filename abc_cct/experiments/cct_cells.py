@@ -6,11 +6,12 @@
 __all__ = ['SOFTNESS', 'LENGTHS', 'TIMED', 'Cell', 'rows_of']
 
 # %% ../../nbs/internals/experiments/cct_cells.ipynb #17b56f2d
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ._summaries import Results, percent
 from .cct_runs import FOR_TABLES, SCALES, measure_run, measure_single
 from .cct_tasks import if_available
 from .harness import Figures, Rows
@@ -39,7 +40,10 @@ TIMED = (
 # %% ../../nbs/internals/experiments/cct_cells.ipynb #ff39dbe2
 @dataclass(frozen=True)
 class Cell:
-    """A `method`, which is a way, an ablation, a rival or `single`, on a task. No `labels` means all."""
+    """One run of a `method` on a task. `labels` counts a class's labels, and `None` means all.
+
+    The method is a way to run CCT-Net, an ablation, a rival or `single`.
+    """
 
     task: str
     method: str
@@ -48,13 +52,13 @@ class Cell:
 
     @property
     def name(self) -> str:
-        """Its row in the results."""
+        """The name of the cell's row in the results."""
         where = f"{self.task} on {self.unseen}" if self.unseen else self.task
         labels = f"{'all' if self.labels is None else self.labels}/" if self.method in _WAYS else ""
         return f"{where}/{labels}{self.method}"
 
     def measure(self, scale: str) -> Figures:
-        """Run it."""
+        """Run the cell, and return its figures."""
         options: dict[str, Any] = {"unseen": self.unseen}
         options["curve"] = (self.method, self.labels) in TIMED and not self.unseen and ">" not in self.task
         if self.method in RIVALS:
@@ -77,7 +81,7 @@ class Cell:
         return f"**CCT-Net ({way})**" if way == self.method else f"CCT-Net (code), {self.method}"
 
     def backbone(self, scale: str) -> str:
-        """Which network it starts from, and what is trained."""
+        """Return which network the method starts from, and which part of it is trained."""
         rival = RIVALS.get(self.method)
         if rival and scale == "smoke":
             return "a tiny ResNet, random, all trained"
@@ -90,16 +94,15 @@ class Cell:
             return f"{name}, all trained"
         return f"{name}, frozen, {'adapter' if rival else 'narrow block'}"
 
-    def format(self, results: Mapping[str, Figures]) -> str:
-        """Accuracy / macro F1 in percent, or why there is none."""
+    def format(self, results: Results) -> str:
+        """Return the accuracy / macro F1 in percent, or the reason why there is none."""
         run = results.get(self.name, {"not_run": "not stored yet"})
         if "not_run" in run:
             return f"not run: {run['not_run']}"
-        return f"{100 * run['accuracy']:.1f} / {100 * run['macro_f1']:.1f}" + (
-            " (collapsed)" if run.get("collapse") else ""
-        )
+        note = " (collapsed)" if run.get("collapse") else ""
+        return f"{percent(run['accuracy'])} / {percent(run['macro_f1'])}{note}"
 
 
 def rows_of(cells: Iterable[Cell], scale: str) -> Rows:
-    """For the harness."""
+    """Return a row for each cell. A row whose data or weights are missing says so."""
     return {cell.name: partial(if_available, partial(cell.measure, scale)) for cell in cells}

@@ -34,7 +34,7 @@ def _load(dataset: str) -> tuple[Labeled, Labeled]:
 
 @functools.lru_cache(maxsize=2)
 def load_task(name: str, split: str, scale: str) -> Task:
-    """The named task, with `split` held out."""
+    """Return the named task, with `split` held out."""
     first, _, second = name.partition(">")
     source, (target, test) = _load(first)[0], _load(second or first)
     if not second:
@@ -45,7 +45,7 @@ def load_task(name: str, split: str, scale: str) -> Task:
 
 @functools.lru_cache(maxsize=4)
 def load_small_task(name: str, split: str, scale: str) -> Task:
-    """The same task, with fewer target classes and pictures at `cpu` scale."""
+    """Return the named task, with fewer target classes and pictures at `cpu` scale."""
     task = load_task(name, split, scale)
     if scale != "cpu":
         return task
@@ -59,24 +59,24 @@ def _first(labeled: Labeled, count: int) -> Labeled:
 
 # %% ../../nbs/internals/experiments/cct_tasks.ipynb #59d4d110
 def class_numbers(labeled: Labeled) -> Tensor:
-    """Each picture's class, as its place among the sorted labels."""
+    """Return each picture's class, as its place among the sorted labels."""
     number = {label: place for place, label in enumerate(sorted({*labeled.labels}))}
     return torch.tensor([number[label] for label in labeled.labels])
 
 
 def score_guesses(truth: Tensor, guesses: Iterable[object]) -> Figures:
-    """Accuracy and macro F1."""
+    """Return the accuracy, the macro F1 and the count of the guesses."""
     scored = evaluation([*map(str, truth.tolist())], [*map(str, guesses)], [1] * len(truth))
     return {key: scored[key] for key in ("accuracy", "macro_f1", "count")}
 
 
 def score_groups(truth: Tensor, groups: list[int]) -> Figures:
-    """The same, for groups."""
+    """Return the accuracy, the macro F1 and the count, once each group has its best name."""
     return score_guesses(truth, matched_labels(groups, [*map(str, truth.tolist())]))
 
 # %% ../../nbs/internals/experiments/cct_tasks.ipynb #61bb1353
 def if_available(measure: Callable[[], Figures]) -> Figures:
-    """The figures, or what they need."""
+    """Return what `measure` returns, or a `not_run` that names the missing data or weights."""
     try:
         return measure()
     except UnavailableError as error:

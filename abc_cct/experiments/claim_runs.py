@@ -116,7 +116,7 @@ def _train(entered: _Contender, directly: bool = False) -> list[Figures]:
 def measure_contender(
     name: str, split: str, scale: str, labels: int | None, contender: str, settings: Mapping[str, Any]
 ) -> Figures:
-    """Train one contender with so many `labels` a class, or all. Gives its last accuracy, and its `links`."""
+    """Train one contender with so many `labels` a class, or all. Return its accuracies and its `links`."""
     entered = _enter(name, split, scale, labels, contender, settings)
     links = _train(entered, directly=contender == "direct")
     return entered.score() | {"links": links, "seed": entered.run.config.seed}
@@ -162,7 +162,7 @@ def _teach(pupil: _Contender, teacher: nn.Module | None) -> Figures:
 
 
 def measure_teaching(name: str, split: str, scale: str, teacher: str | int) -> Figures:
-    """A blank classifier's accuracy, `before` and after its lessons.
+    """Return a blank classifier's accuracy, `before` and after a teacher trains it.
 
     The `teacher` is a contender's frozen discriminator, or the one score that a stubborn one likes.
     """

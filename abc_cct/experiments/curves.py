@@ -21,14 +21,14 @@ CURVE_PICTURES = 200
 
 # %% ../../nbs/internals/experiments/curves.ipynb #ec409210
 def clock() -> float:
-    """Seconds: of this process's cores, or with a GPU of the wall."""
+    """Return the processor seconds that this process has used, or with a GPU the wall clock's seconds."""
     device = choose_compute().device
     getattr(torch, device.type).synchronize()
     return time.process_time() if device.type == "cpu" else time.perf_counter()
 
 
 class Curve:
-    """Call it after each of the `steps`. `points` are pairs of seconds and what `accuracy` then gave."""
+    """A learning curve, to be called after each of the `steps`. Its `points` are (seconds, accuracy)."""
 
     def __init__(self, steps: int, accuracy: Callable[[], float], spent: float = 0) -> None:
         self.points = [[spent, accuracy()]]
@@ -44,7 +44,7 @@ class Curve:
 
 # %% ../../nbs/internals/experiments/curves.ipynb #1bc4c352
 def embedding_seconds(embedder: Embedder, pictures: Sequence[Picture]) -> float:
-    """The time to embed all these pictures, estimated from 32 pictures of noise."""
+    """Return the seconds that embedding all these pictures takes, estimated from 32 pictures of noise."""
     noise = np.random.default_rng().integers(256, size=(32, embedder.size, embedder.size, 3), dtype=np.uint8)
     new, began = read_unlabeled([*noise]), clock()
     embedder.summarize(new, keep=False)

@@ -47,7 +47,7 @@ def _measure(case: str, split: str, scale: str, rate: float) -> Figures:
 
 
 def rows(scale: str) -> Rows:
-    """Learning rates on validation pictures, and then the default on each test split."""
+    """Return rows that try learning rates on validation pictures, and the default on each test split."""
     cases = ["studio"] if scale == "smoke" else _CASES
     trials = {
         f"val/{case}/{rate}": (case, "val", scale, rate)

@@ -22,7 +22,7 @@ from .harness import Figures
 
 # %% ../../nbs/internals/experiments/frozen_rivals.ipynb #29edff4b
 def measure_frozen(dataset: str, split: str, scale: str, labels: int, seed: int) -> Figures:
-    """Both rivals on both kinds of features, with as many references as CCT-Net has with so many `labels`."""
+    """Return each rival's figures on both kinds of features, with `labels` references a class, or five."""
     task, config = load_task(dataset, split, scale), replace(SCALES[scale], mates="random")
     trunk = config.trunk("auto", "auto")
     start, _ = make_domains(

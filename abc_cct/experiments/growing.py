@@ -70,7 +70,7 @@ def _grow_rival(task: Task, scale: str, name: str) -> Iterator[Tensor]:
 
 
 def measure_growth(task: str, scale: str, name: str) -> Figures:
-    """For `cct-net`, `ours` or a rival: the accuracy after each stage, over all classes and by cohort."""
+    """Return the accuracy of `cct-net`, `ours` or a rival after each stage, overall and by cohort."""
     whole, overall, cohorts = load_task(task, "test", scale), [], []
     way = {"cct-net": "code", "ours": "ours"}.get(name)
     guesses = _grow_comparator(whole, scale, task, way) if way else _grow_rival(whole, scale, name)

@@ -56,7 +56,7 @@ def _hardware(precision: str | None) -> str:
 
 
 def read_rows(path: Path) -> dict[str, dict[str, Any]]:
-    """Each stored row by name: its figures, command, seed, commit and hardware."""
+    """Return each stored row by name, with its figures, command, seed, commit and hardware."""
     try:
         rows = json.loads(path.read_bytes())["rows"] if path.exists() else {}
         return {name: row | {"figures": dict(row["figures"])} for name, row in rows.items()}
@@ -65,7 +65,7 @@ def read_rows(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def read_results(path: Path) -> dict[str, Figures]:
-    """The stored figures, by the name of their row."""
+    """Return the stored figures, by the name of their row."""
     return {name: row["figures"] for name, row in read_rows(path).items()}
 
 # %% ../../nbs/internals/experiments/harness.ipynb #f0e3a039
@@ -87,7 +87,7 @@ def _store(path: Path, name: str, figures: Figures, command: str) -> Figures:
 
 
 def run_experiment(rows: Rows, path: Path, command: str) -> Iterator[tuple[str, Figures]]:
-    """Yield each row's figures, and measure those that are not stored yet, or were `not_run`."""
+    """Yield each row's name and figures, measuring those that are not stored or were `not_run`."""
     if count_processes() > 1:
         raise InputError("an experiment does not run under a launcher: start several copies of the command")
     check_writable(path.parent)
@@ -106,7 +106,7 @@ def run_experiment(rows: Rows, path: Path, command: str) -> Iterator[tuple[str, 
 
 # %% ../../nbs/internals/experiments/harness.ipynb #81e635ee
 def predictions(predictor: Predictor, photos: Sequence[Picture], embedder: Embedder) -> list[Prediction]:
-    """Of every photo: a figure must be of the whole split, so one that cannot be read is an error."""
+    """Return a prediction for every photo, and raise an error if one cannot be read."""
     results = []
     for result in predictor.recognize(photos, embedder, keep=True):
         if not isinstance(result, Prediction):
@@ -116,7 +116,7 @@ def predictions(predictor: Predictor, photos: Sequence[Picture], embedder: Embed
 
 
 def score_predictor(predictor: Predictor, held_out: Labeled, embedder: Embedder) -> Figures:
-    """The figures that the experiments report."""
+    """Return the predictor's accuracy, calibration and handling of strangers on the held-out photos."""
     pairs = list(zip(held_out.labels, predictions(predictor, held_out.pictures, embedder), strict=True))
     ours = [(str(label), result) for label, result in pairs if label in predictor.classes]
     strangers = [result for label, result in pairs if label not in predictor.classes]
@@ -134,5 +134,5 @@ def score_predictor(predictor: Predictor, held_out: Labeled, embedder: Embedder)
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """For showing stored results in a notebook."""
+    """Return the header and the rows as a Markdown table."""
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])

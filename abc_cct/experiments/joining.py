@@ -6,7 +6,7 @@
 __all__ = ['rows', 'format_results']
 
 # %% ../../nbs/internals/experiments/joining.ipynb #3324c35f
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -20,6 +20,7 @@ from ..data.collections import Label, Labeled
 from ..data.images import Picture
 from ..distances.cosine import CosineDistance
 from ..distances.sets import Distance
+from ._summaries import Results, percent
 from .cases import load_case
 from .cct_runs import SCALES
 from .curves import clock
@@ -107,15 +108,15 @@ def _measure(case: str, scale: str) -> Figures:
 
 
 def rows(scale: str) -> Rows:
-    """One row for each data set."""
+    """Return one row for each data set."""
     return {
         case: partial(_measure, case, scale)
         for case in (["studio"] if scale == "smoke" else ["eth80", "grocery-store"])
     }
 
 
-def format_results(results: Mapping[str, Figures], scale: str) -> str:
-    """Test accuracy in percent, as Markdown."""
+def format_results(results: Results, scale: str) -> str:
+    """Return a Markdown table of the test accuracies, in percent."""
     header = [
         "Data",
         "`fast`",
@@ -128,9 +129,7 @@ def format_results(results: Mapping[str, Figures], scale: str) -> str:
     lines = []
     for case, row in results.items():
         settled = row["fast"] + (row["mended"] - row["spoiled"]) / row["count"]
-        accuracies = (
-            f"{100 * each:.1f}" for each in (row["fast"], row["cosine"], row["comparator"], settled)
-        )
+        accuracies = map(percent, (row["fast"], row["cosine"], row["comparator"], settled))
         calls = f"{row['close']} under {row['line']}: {row['mended']} mended, {row['spoiled']} spoiled"
         lines.append([case, *accuracies, calls, str(row["seconds"])])
     return markdown_table(header, lines)

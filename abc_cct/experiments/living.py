@@ -65,6 +65,6 @@ def _measure(case: str, split: str) -> Figures:
 
 
 def rows(scale: str) -> Rows:
-    """One row for each data set."""
+    """Return one row for each data set."""
     cases = ["shop"] if scale == "smoke" else ["coil-100", "eth80", "grocery-store"]
     return {case: partial(_measure, case, "test") for case in cases}

@@ -6,7 +6,7 @@
 __all__ = ['Experiment', 'find_experiment']
 
 # %% ../../nbs/internals/experiments/named.ipynb #08201787
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,7 +23,6 @@ from abc_cct.experiments import (
     cct_figures,
     cct_tables,
     cct_verdict,
-    claim_rows,
     comparing,
     finetuning,
     joining,
@@ -32,18 +31,19 @@ from abc_cct.experiments import (
     speed,
     speed_table,
 )
-from .harness import Figures, Rows
+from ._summaries import Results
+from .harness import Rows
 from ..runtime.errors import check_choice
 
 # %% ../../nbs/internals/experiments/named.ipynb #fa5129db
 @dataclass(frozen=True)
 class Experiment:
-    """`rows` and `summary` take a scale. Results go to `<file>-<scale>.json`."""
+    """An experiment's `rows` and `summary`, which both take a scale. Results go to `<file>-<scale>.json`."""
 
     rows: Callable[[str], Rows]
     file: str
     scales: tuple[str, ...] = ("smoke", "cpu")
-    summary: Callable[[Mapping[str, Figures], str], str] | None = None
+    summary: Callable[[Results, str], str] | None = None
 
 
 _EVERY_SCALE = ("smoke", "cpu", "paper")
@@ -79,14 +79,14 @@ _EXPERIMENTS = {
         cct_figures.convergence_rows, "cct-tables", _EVERY_SCALE, cct_figures.format_convergence
     ),
     "cct-figure3": Experiment(cct_figures.growth_rows, "cct-tables", _EVERY_SCALE, cct_figures.format_growth),
-    "cct-claim": Experiment(claim_rows.rows, "cct-claim", _EVERY_SCALE, cct_claim.format_results),
+    "cct-claim": Experiment(cct_claim.rows, "cct-claim", _EVERY_SCALE, cct_claim.format_results),
     "cct": Experiment(cct_verdict.rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_results),
     "joining": Experiment(joining.rows, "joining", summary=joining.format_results),
 }
 
 
 def find_experiment(name: str, scale: str) -> Experiment:
-    """Refuse an unknown name, or a scale that the experiment does not have."""
+    """Return the named experiment. An unknown name, or a scale that it lacks, is an error."""
     check_choice("the experiment", name, _EXPERIMENTS)
     check_choice(f"the scale of {name}", scale, _EXPERIMENTS[name].scales)
     return _EXPERIMENTS[name]

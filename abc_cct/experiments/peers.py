@@ -92,7 +92,7 @@ def _problem(
 
 
 def rows(scale: str) -> Rows:
-    """One row for each peer that is installed, on each case and kind of feature."""
+    """Return one row for each peer that is installed, on each case and kind of features."""
     problem = lru_cache(maxsize=2)(partial(_problem, embedder=Embedder()))
 
     def measure(case: str, kind: str, name: str) -> Figures:

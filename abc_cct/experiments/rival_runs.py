@@ -77,25 +77,25 @@ class Bench:
     bank: Callable[[tuple[Picture, ...]], Pixels] | None = None
 
     def changed(self, **settings: Any) -> "Bench":
-        """The same, with these settings of its `config` replaced."""
+        """Return a copy with these settings of its `config` replaced."""
         return replace(self, config=replace(self.config, **settings))
 
     def show(self, labeled: Labeled) -> Shown:
-        """At the backbone's size."""
+        """Return the pictures decoded at the backbone's size, with their class numbers."""
         if self.bank:
             return Shown(self.bank(tuple(labeled.pictures)), class_numbers(labeled))
         return Shown(complete(decode_pixels(labeled.pictures, self.backbone.size)), class_numbers(labeled))
 
     def labeled(self, count: int | None) -> Shown:
-        """So many target pictures of each class, or all."""
+        """Return `count` decoded target pictures of each class, or all of them."""
         return self.show(self.task.labeled(count, self.config.seed))
 
     def unlabeled(self) -> Shown:
-        """The pool, as one class."""
+        """Return the decoded pool, with every picture in class 0."""
         return self.show(Labeled(self.task.pool, [0] * len(self.task.pool)))
 
     def network(self, build: Callable[..., _Network], shown: Shown, *arguments: int) -> _Network:
-        """A network with a neck for these pictures, on the backbone as it now is."""
+        """Return a network on the current backbone, with a neck that is fitted to these pictures."""
         self.backbone.network.cpu()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config.seed)
@@ -104,21 +104,21 @@ class Bench:
     def trainer(
         self, network: _Network, method: Method, shown: Shown, pool: Pixels | None = None
     ) -> Trainer[_Network]:
-        """Without another `pool`, the pictures are their own."""
+        """Return a trainer of the network. Without a `pool`, the labeled pictures are the pool too."""
         return Trainer(
             network, method, *shown, pool or shown.pixels, self.config, choose_compute(training=True)
         )
 
 
 def train(trainer: Trainer[Encoder], after_step: Callable[[], object] = lambda: None) -> None:
-    """A curriculum of one stage is no curriculum."""
+    """Take all the trainer's steps, with the whole pool fed from the start."""
     size = len(trainer.pool)
     at_once = Curriculum(FixedOrder(torch.arange(size)), EvenInterval(1), size, stages=1)
     at_once.train(trainer, trainer.config.steps, after_step)
 
 
 class Entrant(NamedTuple):
-    """A trainer before its first step, and `guess`, which names photos with the network as it then is."""
+    """A trainer before its first step, and `guess`, which names photos with its current network."""
 
     trainer: Trainer[Encoder]
     guess: Callable[[Pixels], Tensor]
@@ -189,7 +189,7 @@ def _scan(bench: Bench) -> Entrant:
 # %% ../../nbs/internals/experiments/rival_runs.ipynb #bdc6058c
 @dataclass(frozen=True)
 class Rival:
-    """A row of the paper's Table 1. `labels` says in words what it has of each target class."""
+    """A line of the paper's Table 1. `labels` says in words what it has of each target class."""
 
     title: str
     labels: str
@@ -266,7 +266,7 @@ def _network_of(name: str, scale: str) -> tuple[str, int]:
 
 
 def make_bench(name: str, task: Task, scale: str) -> Bench:
-    """For the named rival, with a new copy of what it trains."""
+    """Return the named rival's task, settings and a new copy of the network that it trains."""
     if scale == "smoke":
         return Bench(task, load_backbone(random_weights("test_resnet"), 32), None, CONFIGS[scale])
     network, size = _network_of(name, scale)
@@ -294,7 +294,7 @@ def _learning_curve(entrant: Entrant, bench: Bench, photos: Labeled, spent: floa
 def measure_rival(
     task: str, split: str, scale: str, name: str, *, curve: bool = False, unseen: str | None = None
 ) -> Figures:
-    """Train the named rival, and score it on its own task or, the Siamese network, on an `unseen` set."""
+    """Train the named rival and return its figures. The Siamese network can be scored on an `unseen` set."""
     rival, trained = RIVALS[name], load_small_task(task, split, scale)
     scored = f"{task}>{unseen}" if unseen else task
     tested, validation = (load_small_task(scored, each, scale) for each in (split, "val"))

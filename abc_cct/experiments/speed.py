@@ -78,7 +78,7 @@ def _gpu_rows(small: bool = False, compiler: str = "inductor") -> Rows:
 
 
 def rows(scale: str) -> Rows:
-    """The benchmarks."""
+    """Return one row for each benchmark."""
     if scale == "paper" and not torch.cuda.is_available():
         raise InputError("the benchmarks at paper scale need a CUDA GPU: use --scale cpu")
     return _gpu_rows() if scale == "paper" else _laptop_rows(small=scale == "smoke")

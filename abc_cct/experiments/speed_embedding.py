@@ -89,7 +89,10 @@ def _transformers_loop(embedder: Embedder, paths: list[Path]) -> partial[None] |
 def time_embedding(
     count: int, backbone: str | OwnWeights = DEFAULT_BACKBONE, size: int = 224, compiler: str | None = None
 ) -> Figures:
-    """Pictures a second, from 256-pixel JPEGs into the cache. `compiler` is a backend of `torch.compile`."""
+    """Return the pictures a second, from 256-pixel JPEGs into the cache, beside the baselines.
+
+    `compiler` is a backend of `torch.compile`.
+    """
     embedder = Embedder(backbone, size)
     for block in embedder.network.get_submodule("blocks").children() if compiler else []:
         block.compile(backend=compiler)
@@ -109,7 +112,7 @@ def time_embedding(
 
 # %% ../../nbs/internals/experiments/speed_embedding.ipynb #a57234b9
 def time_decoding(count: int, size: tuple[int, int]) -> Figures:
-    """Milliseconds a photo."""
+    """Return the milliseconds that each way of decoding or embedding takes for a photo of this size."""
     usual = v2.Compose(
         [
             v2.Resize(256),
@@ -135,7 +138,7 @@ def time_decoding(count: int, size: tuple[int, int]) -> Figures:
 
 # %% ../../nbs/internals/experiments/speed_embedding.ipynb #0e746efb
 def time_precision(count: int, backbone: str | OwnWeights = DEFAULT_BACKBONE) -> Figures:
-    """How many times faster each reduced precision is than float32, and which precision `auto` takes."""
+    """Return each reduced precision's speed over that of float32, and which precision `auto` takes."""
     reduced = ["bfloat16"] + ["float16"] * (choose_compute().device.type == "cuda")
     with _photos(count, (256, 256)) as paths:
         times = race(
@@ -151,7 +154,7 @@ def time_precision(count: int, backbone: str | OwnWeights = DEFAULT_BACKBONE) ->
 
 
 def precision_cost(cases: Sequence[str]) -> Figures:
-    """The validation accuracy of `fast` in float32 and in bfloat16: for each case, and their mean."""
+    """Return the validation accuracy of `fast` in float32 and in bfloat16, by case and as a mean."""
 
     def accuracy(case: str, embedder: Embedder) -> float:
         job = load_case(case, "val")

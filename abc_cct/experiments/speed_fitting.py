@@ -36,7 +36,7 @@ _COMMAND = [sys.executable, "-c", "import sys, abc_cct.cli; sys.exit(abc_cct.cli
 
 # %% ../../nbs/internals/experiments/speed_fitting.ipynb #cf394dbd
 def time_start() -> Figures:
-    """Seconds for help, for a usage error, and for importing PyTorch."""
+    """Return the seconds that help, a usage error and importing PyTorch each take."""
     commands = {
         "help": [*_COMMAND, "--help"],
         "usage_error": [*_COMMAND, "fit"],
@@ -66,13 +66,13 @@ def _job(dataset: str | None) -> Iterator[tuple[Path, Path]]:
 
 
 def time_fit_twice(dataset: str | None) -> Figures:
-    """From files to a saved model, with an empty cache and then with a full one."""
+    """Return the seconds from files to a saved model, with an empty cache and then with a full one."""
     with _job(dataset) as (job, scratch):
         return {name: _fit_seconds(job, scratch) for name in ("first_seconds", "cached_seconds")}
 
 
 def time_sharding(dataset: str | None) -> Figures:
-    """A first fit by one process and by two, each of which has one thread."""
+    """Return the seconds of a first fit by one process and by two, each of which has one thread."""
     torchrun = [
         sys.executable,
         "-m",
@@ -100,7 +100,7 @@ def _drawn_predictor(products: int, embedder: Embedder) -> Predictor:
 
 
 def time_catalog_size(few: int, many: int) -> Figures:
-    """Predict uncached shop photos of the first `few` products, with a small catalog and a large one."""
+    """Return the seconds to predict a new shop photo, with catalogs of `few` and of `many` products."""
     embedder, photos = Embedder(), draw_turntable(few, views=4, shop=True, seed=0).test.pictures
     small, large = (_drawn_predictor(products, embedder) for products in (few, many))
 
@@ -141,7 +141,7 @@ def _fit_simulated(pictures: int, classes: int) -> Figures:
 
 
 def time_pool_size(few: int, many: int, classes: int) -> Figures:
-    """For each size of pool: seconds, memory, and the share that ends with the right pseudo-label."""
+    """Return, for each size of pool, the fit's seconds, its memory and its share of right pseudo-labels."""
     return {
         name: in_new_process(partial(_fit_simulated, size, classes))
         for name, size in {"few": few, "many": many}.items()

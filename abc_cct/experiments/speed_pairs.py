@@ -13,13 +13,12 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from ..comparison.judge import Judge
-from ..comparison.translate import TranslationData, set_up
+from ..comparison.translate import translate
 from ..data.images import Picture
-from .cct_runs import HeldOut, configured
+from .cct_runs import SCALES, HeldOut
 from .cct_tasks import load_task
 from .harness import Figures
 from .timing import empty_cache, race
-from ..runtime.devices import choose_compute
 from ..runtime.errors import complete
 
 # %% ../../nbs/internals/experiments/speed_pairs.ipynb #fc2ff949
@@ -73,20 +72,18 @@ def _time(judge: Judge, held_out: HeldOut, photos: list[Picture]) -> dict[str, f
 
 def _trained(name: str, scale: str, steps: int) -> tuple[Judge, HeldOut]:
     task = load_task(name, "test", scale)
-    config, trunk = configured(scale, {"steps": steps, "discriminator_steps": 0})
-    data = TranslationData.read(task.source, references := task.labeled(30, 0), task.pool, trunk)
-    run, judge = set_up(data, trunk, config, choose_compute(training=True))
-    run.train()
+    config, references = replace(SCALES[scale], steps=steps, discriminator_steps=0), task.labeled(30, 0)
+    judge = translate(task.source, references, task.pool, config).judge
     return judge, HeldOut.see(judge, references, task.test)
 
 
 def time_naming(name: str, scale: str) -> Figures:
-    """Seconds a photo. They do not depend on training."""
+    """Return the seconds to name a photo with the shortlist, and with all pairs."""
     return _time(*_trained(name, scale, steps=1), load_task(name, "test", scale).test.pictures[:32])
 
 
 def shortlist_cost(name: str, scale: str, steps: int) -> Figures:
-    """The accuracy of one comparator with the shortlist, and with all pairs."""
+    """Return the accuracy of one comparator with the shortlist, and with all pairs."""
     judge, held_out = _trained(name, scale, steps)
     judge = replace(judge, votes=False)  # So that only the shortlist differs.
     guesses = {"shortlist": held_out.guesses(judge), "all_pairs": _all_pairs_guesses(judge, held_out)}

@@ -27,7 +27,7 @@ from ..runtime.devices import Compute, choose_compute
 
 # %% ../../nbs/internals/experiments/speed_ranking.ipynb #3cc0fbd4
 def simulate_features(pictures: int, classes: int, width: int) -> Tensor:
-    """`(classes + pictures, width)`, in float16."""
+    """Return made-up features of a catalog and a pool: `(classes + pictures, width)`, in float16."""
     generator = torch.Generator().manual_seed(0)
     loops = torch.randn(classes, 3, 256, generator=generator)
     mixing = torch.randn(256, width, generator=generator) / 16
@@ -62,7 +62,7 @@ def _in_numpy(directions: NDArray[Any], classes: int, vectorized: bool) -> list[
 
 
 def time_small_ranking(pictures: int, classes: int) -> Figures:
-    """Seconds for each version, and whether all give one order."""
+    """Return the seconds that each version of Algorithm 1 takes, and whether all give one order."""
     features = simulate_features(pictures, classes, 512)
     orders: dict[str, list[int]] = {}
     plain = partial(_in_numpy, CosineDistance(features).directions.numpy(), classes)
@@ -81,7 +81,10 @@ def time_small_ranking(pictures: int, classes: int) -> Figures:
 
 
 def time_large_ranking(pictures: int, classes: int) -> Figures:
-    """Only the products with pictures that are still to be taken count as work."""
+    """Return the seconds of Algorithm 1, and its share of the machine's matrix-product rate.
+
+    Only the distances to pictures that are still to be taken count as work.
+    """
     compute = Compute(choose_compute().device, "float32")
     distance = CosineDistance(simulate_features(pictures, classes, 512).to(compute.device))
     peak, taken = product_rate(compute), seconds(lambda: grow_bags(distance, torch.arange(classes)))
@@ -95,7 +98,7 @@ def time_large_ranking(pictures: int, classes: int) -> Figures:
 
 # %% ../../nbs/internals/experiments/speed_ranking.ipynb #0a9d8a97
 def time_matching(products: int) -> Figures:
-    """Microseconds a pair of drawn pictures, and the largest difference between the two distances."""
+    """Return the microseconds a pair for us and for OpenCV, and the largest difference in distance."""
     distance = KeypointDistance(draw_turntable(products).pool.pictures, relative=False)
     every = distance.defined.nonzero()[:, 0]
     tables: dict[str, Tensor] = {}

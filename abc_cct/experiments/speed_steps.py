@@ -87,7 +87,7 @@ def _repeated(step: Callable[[], object], count: int) -> Callable[[], object]:
 
 
 def time_fixmatch(backbone: str, size: int, labeled: int, unlabeled: int, steps: int) -> Figures:
-    """Milliseconds a step."""
+    """Return the milliseconds of our FixMatch step, and of the textbook's with and without augmentation."""
     import timm
 
     compute = choose_compute(training=True)
@@ -125,7 +125,7 @@ def _rates(
 def fixmatch_rates(
     backbone: str, size: int, labeled: int, unlabeled: int, steps: int, compiler: str
 ) -> Figures:
-    """Pictures a second, each counted once however many views it has."""
+    """Return FixMatch's pictures a second and its share of the peak. A picture's copies count as one."""
     squares = torch.randint(256, (labeled + unlabeled, size, size, 3), dtype=torch.uint8)
     return _rates(partial(_fixmatch_step, backbone, squares, labeled), len(squares), steps, compiler)
 
@@ -147,7 +147,7 @@ def _cct_step(shape: ViTConfig, config: LoopConfig, compiler: str | None) -> Cal
 
 
 def cct_rates(shape: ViTConfig, config: LoopConfig, steps: int, compiler: str) -> Figures:
-    """Pictures a second, for a whole step of both networks on pixels."""
+    """Return CCT-Net's pictures a second and its share of the peak, for steps of both networks on pixels."""
     return _rates(
         partial(_cct_step, shape, config),
         2 * config.batch_size * (1 + 2 * config.discriminator_steps),

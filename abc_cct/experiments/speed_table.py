@@ -6,20 +6,20 @@
 __all__ = ['format_results']
 
 # %% ../../nbs/internals/experiments/speed_table.ipynb #46f65acd
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
+from ._summaries import Results
 from .harness import Figures, markdown_table
 
 # %% ../../nbs/internals/experiments/speed_table.ipynb #7ce3a3ee
 @dataclass(frozen=True)
 class _Line:
-    """One `figure` of a `row`, shown in this `style`. Its target is at `least` or at `most` so much."""
+    """One `figure` of a benchmark, shown in this `style`. Its target is at `least` or at `most` so much."""
 
-    row: str
     title: str
     figure: Callable[[Any], float | None]
     style: str
@@ -40,137 +40,127 @@ class _Line:
         return [self.title, self.style.format(value), target, "met" if met else "**missed**"]
 
 # %% ../../nbs/internals/experiments/speed_table.ipynb #aa402a39
-_TIMES, _SHARE, _RATE, _SECONDS, _GB, _POINTS = (
-    "{:.3g}x",
-    "{:.0%}",
-    "{:.0f}",
-    "{:.1f} s",
-    "{:.1f} GB",
-    "{:.2f} points",
-)
-_EMBEDDING = [
-    _Line("embedding", "Embedding small pictures, a second", lambda r: r.ours_per_second, _RATE),
-    _Line("embedding", "as a share of the matrix-product rate", lambda r: r.share_of_peak, _SHARE, 0.85),
-    _Line(
-        "embedding",
-        "beside `transformers`",
-        lambda r: r.ours_per_second / r.transformers_per_second,
-        _TIMES,
-        1,
-    ),
-    _Line("embedding, compiled", "compiled, a second", lambda r: r.ours_per_second, _RATE),
-    _Line("embedding, compiled", "compiled, as a share", lambda r: r.share_of_peak, _SHARE),
-    _Line("decoding", "Decoding a large JPEG, on one thread", lambda r: r.ours_ms, "{:.0f} ms"),
-    _Line("decoding", "beside `ImageFolder`", lambda r: r.image_folder_ms / r.ours_ms, _TIMES, 3),
-    _Line("decoding", "of which its digest", lambda r: r.digest_ms, "{:.1f} ms"),
-    _Line(
-        "decoding",
-        "what it adds to embedding",
-        lambda r: r.embedding_large_ms - r.embedding_small_ms,
-        "{:.0f} ms",
-    ),
-    _Line(
-        "precision", "The default precision beside float32", lambda r: r.speedups.get(r.chosen), _TIMES, 1.3
-    ),
-    _Line(
-        "precision's cost",
-        "Accuracy lost to bfloat16",
-        lambda r: 100 * (r.float32 - r.bfloat16),
-        _POINTS,
-        most=0.3,
-    ),
-]
-_RANKING = [
-    _Line(
-        "small ranking",
-        "Algorithm 1, small, beside literal NumPy",
-        lambda r: r.literal_seconds / r.ours_seconds,
-        "{:.0f}x",
-        100,
-    ),
-    _Line(
-        "small ranking", "beside vectorized NumPy", lambda r: r.vectorized_seconds / r.ours_seconds, _TIMES
-    ),
-    _Line("large ranking", "Algorithm 1, large", lambda r: r.seconds, _SECONDS),
-    _Line("large ranking", "as a share of the matrix-product rate", lambda r: r.share_of_peak, _SHARE, 0.5),
-    _Line("large ranking", "its memory", lambda r: r.peak_gb, _GB, most=2),
-    _Line(
-        "keypoint matching", "Keypoint matching beside OpenCV", lambda r: r.opencv_us / r.ours_us, _TIMES, 4
-    ),
-]
+_TIMES, _SHARE, _RATE = "{:.3g}x", "{:.0%}", "{:.0f}"
+_SECONDS, _GB, _POINTS = "{:.1f} s", "{:.1f} GB", "{:.2f} points"
+
+_EMBEDDING = {
+    "embedding": [
+        _Line("Embedding small pictures, a second", lambda r: r.ours_per_second, _RATE),
+        _Line("as a share of the matrix-product rate", lambda r: r.share_of_peak, _SHARE, least=0.85),
+        _Line(
+            "beside `transformers`", lambda r: r.ours_per_second / r.transformers_per_second, _TIMES, least=1
+        ),
+    ],
+    "embedding, compiled": [
+        _Line("compiled, a second", lambda r: r.ours_per_second, _RATE),
+        _Line("compiled, as a share", lambda r: r.share_of_peak, _SHARE),
+    ],
+    "decoding": [
+        _Line("Decoding a large JPEG, on one thread", lambda r: r.ours_ms, "{:.0f} ms"),
+        _Line("beside `ImageFolder`", lambda r: r.image_folder_ms / r.ours_ms, _TIMES, least=3),
+        _Line("of which its digest", lambda r: r.digest_ms, "{:.1f} ms"),
+        _Line(
+            "what it adds to embedding", lambda r: r.embedding_large_ms - r.embedding_small_ms, "{:.0f} ms"
+        ),
+    ],
+    "precision": [
+        _Line("The default precision beside float32", lambda r: r.speedups.get(r.chosen), _TIMES, least=1.3)
+    ],
+    "precision's cost": [
+        _Line("Accuracy lost to bfloat16", lambda r: 100 * (r.float32 - r.bfloat16), _POINTS, most=0.3)
+    ],
+}
+_RANKING = {
+    "small ranking": [
+        _Line(
+            "Algorithm 1, small, beside literal NumPy",
+            lambda r: r.literal_seconds / r.ours_seconds,
+            "{:.0f}x",
+            least=100,
+        ),
+        _Line("beside vectorized NumPy", lambda r: r.vectorized_seconds / r.ours_seconds, _TIMES),
+    ],
+    "large ranking": [
+        _Line("Algorithm 1, large", lambda r: r.seconds, _SECONDS),
+        _Line("as a share of the matrix-product rate", lambda r: r.share_of_peak, _SHARE, least=0.5),
+        _Line("its memory", lambda r: r.peak_gb, _GB, most=2),
+    ],
+    "keypoint matching": [
+        _Line("Keypoint matching beside OpenCV", lambda r: r.opencv_us / r.ours_us, _TIMES, least=4)
+    ],
+}
 
 # %% ../../nbs/internals/experiments/speed_table.ipynb #dd825955
-_FITTING = [
-    _Line("fit", "`fit`, from files to a model", lambda r: r.first_seconds, _SECONDS),
-    _Line("fit", "again, with the cache", lambda r: r.cached_seconds, _SECONDS),
-    _Line("sharding", "by two processes beside one", lambda r: r.one_seconds / r.two_seconds, _TIMES),
-    _Line("pool size", "`fast` after embedding, large pool", lambda r: r.many["seconds"], _SECONDS),
-    _Line(
-        "pool size",
-        "its time beside a tenth of the pool",
-        lambda r: r.many["seconds"] / r.few["seconds"],
-        _TIMES,
-        most=15,
-    ),
-    _Line("pool size", "its memory", lambda r: r.many["peak_gb"], _GB, most=4),
-    _Line(
-        "catalog size", "The time of `predict`, large catalog beside small", lambda r: r.ratio, _TIMES, most=2
-    ),
-    _Line(
-        "start",
-        "The time of `--help` beside `import torch`",
-        lambda r: r.help_seconds / r.torch_seconds,
-        _SHARE,
-        most=0.25,
-    ),
-    _Line("start", "of a usage error", lambda r: r.usage_error_seconds / r.torch_seconds, _SHARE, most=0.25),
-]
-_TRAINING = [
-    _Line(
-        "FixMatch step",
-        "A FixMatch step beside the textbook's",
-        lambda r: r.textbook_ms / r.ours_ms,
-        _TIMES,
-        1.5,
-    ),
-    _Line(
-        "FixMatch step",
-        "if the textbook's augmentation were free",
-        lambda r: r.textbook_unaugmented_ms / r.ours_ms,
-        _TIMES,
-    ),
-    _Line(
-        "naming",
-        "Naming by references beside all pairs (a sample)",
-        lambda r: r.whole_seconds / r.ours_seconds,
-        "{:.0f}x",
-        50,
-    ),
-    _Line(
-        "naming", "if all pairs had cached tokens too", lambda r: r.cached_seconds / r.ours_seconds, "{:.0f}x"
-    ),
-    _Line(
-        "shortlist's cost",
-        "accuracy lost to the shortlist",
-        lambda r: 100 * (r.all_pairs - r.shortlist),
-        _POINTS,
-        most=0.5,
-    ),
-    *(
-        _Line(f"{method} rates", f"A {way} {method} step, {title}", attrgetter(f"{way}_{key}"), style)
-        for method in ("FixMatch", "CCT-Net")
+def _step_rates(method: str) -> list[_Line]:
+    kinds = [("per_second", "pictures a second", _RATE), ("share_of_peak", "share of peak", _SHARE)]
+    return [
+        _Line(f"A {way} {method} step, {title}", attrgetter(f"{way}_{key}"), style)
         for way in ("plain", "compiled")
-        for key, title, style in [
-            ("per_second", "pictures a second", _RATE),
-            ("share_of_peak", "share of peak", _SHARE),
-        ]
-    ),
-]
+        for key, title, style in kinds
+    ]
 
 
-def format_results(results: Mapping[str, Figures], scale: str) -> str:
-    """The lines of the rows that are stored, as Markdown."""
-    lines = (line for line in _EMBEDDING + _RANKING + _FITTING + _TRAINING if line.row in results)
-    return markdown_table(
-        ["Work", f"At `{scale}` scale", "Target", ""], (line.cells(results[line.row]) for line in lines)
-    )
+_FITTING = {
+    "fit": [
+        _Line("`fit`, from files to a model", lambda r: r.first_seconds, _SECONDS),
+        _Line("again, with the cache", lambda r: r.cached_seconds, _SECONDS),
+    ],
+    "sharding": [_Line("by two processes beside one", lambda r: r.one_seconds / r.two_seconds, _TIMES)],
+    "pool size": [
+        _Line("`fast` after embedding, large pool", lambda r: r.many["seconds"], _SECONDS),
+        _Line(
+            "its time beside a tenth of the pool",
+            lambda r: r.many["seconds"] / r.few["seconds"],
+            _TIMES,
+            most=15,
+        ),
+        _Line("its memory", lambda r: r.many["peak_gb"], _GB, most=4),
+    ],
+    "catalog size": [
+        _Line("The time of `predict`, large catalog beside small", lambda r: r.ratio, _TIMES, most=2)
+    ],
+    "start": [
+        _Line(
+            "The time of `--help` beside `import torch`",
+            lambda r: r.help_seconds / r.torch_seconds,
+            _SHARE,
+            most=0.25,
+        ),
+        _Line("of a usage error", lambda r: r.usage_error_seconds / r.torch_seconds, _SHARE, most=0.25),
+    ],
+}
+_TRAINING = {
+    "FixMatch step": [
+        _Line(
+            "A FixMatch step beside the textbook's", lambda r: r.textbook_ms / r.ours_ms, _TIMES, least=1.5
+        ),
+        _Line(
+            "if the textbook's augmentation were free",
+            lambda r: r.textbook_unaugmented_ms / r.ours_ms,
+            _TIMES,
+        ),
+    ],
+    "naming": [
+        _Line(
+            "Naming by references beside all pairs (a sample)",
+            lambda r: r.whole_seconds / r.ours_seconds,
+            "{:.0f}x",
+            least=50,
+        ),
+        _Line("if all pairs had cached tokens too", lambda r: r.cached_seconds / r.ours_seconds, "{:.0f}x"),
+    ],
+    "shortlist's cost": [
+        _Line(
+            "accuracy lost to the shortlist", lambda r: 100 * (r.all_pairs - r.shortlist), _POINTS, most=0.5
+        )
+    ],
+    "FixMatch rates": _step_rates("FixMatch"),
+    "CCT-Net rates": _step_rates("CCT-Net"),
+}
+
+
+def format_results(results: Results, scale: str) -> str:
+    """Return a Markdown table of the stored benchmarks, each beside its target."""
+    by_row = _EMBEDDING | _RANKING | _FITTING | _TRAINING
+    lines = (line.cells(results[row]) for row in by_row if row in results for line in by_row[row])
+    return markdown_table(["Work", f"At `{scale}` scale", "Target", ""], lines)
