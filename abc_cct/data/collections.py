@@ -37,7 +37,7 @@ _MANIFESTS = {".csv", ".tsv", ".txt"}
 _PICTURES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"}
 _PICTURES |= {".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
 
-# %% ../../nbs/internals/data/collections.ipynb #0b3edb88
+# %% ../../nbs/internals/data/collections.ipynb #4bcd966d
 def _suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
@@ -61,9 +61,10 @@ def _read_table(name: str, file: File) -> Decoded:
 
 
 def _from_manifest(name: str, table: Decoded, locate: Callable[[str], File], labeled: bool) -> _Entries:
+    rows, folder = parse_manifest(table, name, labeled=labeled), Path(name).parent
     return [
-        (Picture(os.path.normpath(Path(name).parent / row.path), locate(row.path), row.angles), row.label)
-        for row in parse_manifest(table, name, labeled=labeled)
+        (Picture(os.path.normpath(folder / row.path), locate(row.path), row.angles, row.box), row.label)
+        for row in rows
     ]
 
 # %% ../../nbs/internals/data/collections.ipynb #2016fa47

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['data_folder', 'read_layout', 'has_dataset', 'load_dataset']
 
-# %% ../../nbs/internals/data/datasets.ipynb #7da4778c
+# %% ../../nbs/internals/data/datasets.ipynb #4fdd71c7
 import csv
 import os
 import re
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .collections import Labeled, read_labeled
+from .collections import Labeled, read_labeled, read_unlabeled
 from .images import Picture
 from .listings import list_folder
 from .splits import Job, split_by_angle
@@ -74,12 +74,23 @@ def _grocery(folder: Path, held_out: str) -> Job:
 
     return Job(cartons("classes.csv", 4), cartons("train.txt", 0), cartons(f"{held_out}.txt", 0))
 
-# %% ../../nbs/internals/data/datasets.ipynb #b3237545
+# %% ../../nbs/internals/data/datasets.ipynb #9d6cc045
+def _shelves(folder: Path, held_out: str) -> Job:
+    if (truth := folder / "pool-truth.csv").exists():
+        pool = read_labeled(truth)
+    else:
+        pool = Labeled(crops := read_unlabeled(folder / "pool.csv"), [""] * len(crops))
+    test = read_labeled(folder / f"{held_out}.csv")
+    return Job(read_labeled(folder / "catalog"), pool, test.only({*test.labels} - {"_ignore"}))
+
+# %% ../../nbs/internals/data/datasets.ipynb #9f3edac5
 _LAYOUTS: dict[str, Callable[[Path, str], Job]] = {
     "coil-100": _COIL,
     "eth80": _ETH,
     "grocery-store": _grocery,
     "miro": _MIRO,
+    "norges": _shelves,
+    "snacks": _shelves,
 }
 
 
@@ -109,8 +120,7 @@ def load_dataset(name: str, held_out: str = "val") -> Job:
     if (manifests := data_folder() / "splits" / name).is_dir():
         return Job(*(read_labeled(manifests / f"{part}.csv") for part in ("catalog", "pool-truth", held_out)))
     if not has_dataset(name):
-        remedy = (
-            f"run `abc-cct download {name}`" if name in _LAYOUTS else f"write its manifests in {manifests}"
-        )
+        is_offered = _LAYOUTS.get(name, _shelves) is not _shelves
+        remedy = f"run `abc-cct download {name}`" if is_offered else f"write its manifests in {manifests}"
         raise InputError(f"the data set {name} is not in {data_folder()}: {remedy}")
     return read_layout(name, data_folder() / name, held_out)

@@ -45,7 +45,7 @@ _DECODING_FAULTS = (
 UNSUPPORTED = {".jxl", ".jp2", ".svg", ".psd", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"}
 _TOO_LARGE = f"it is over the limit of {limits.PIXELS // 10**6} megapixels"
 
-# %% ../../nbs/internals/data/images.ipynb #fe3ce68c
+# %% ../../nbs/internals/data/images.ipynb #066c62af
 @lru_cache(maxsize=16)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """`None` if the color profile is sRGB already, is damaged, or does not fit the mode."""
@@ -82,6 +82,18 @@ def _as_shown(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
+def _open(content: bytes, at_least: int | None = None) -> Image.Image:
+    image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    if image.width * image.height > limits.PIXELS:
+        raise Image.DecompressionBombError
+    if at_least and image.format in ("JPEG", "MPO"):
+        image.draft(None, (at_least, at_least))
+    return _as_shown(image)
+
+
+_open_whole = lru_cache(maxsize=2)(_open)  # The boxes of one photo usually follow each other.
+
+
 def _from_array(array: NDArray[Any], name: str) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
@@ -92,18 +104,22 @@ def _from_array(array: NDArray[Any], name: str) -> Image.Image:
         raise InputError(f"{name} must hold integers from 0 to 255 or floats from 0 to 1")
     return Image.fromarray((array * (255 / top)).round().astype(np.uint8))
 
-# %% ../../nbs/internals/data/images.ipynb #5e9aa156
+# %% ../../nbs/internals/data/images.ipynb #c23380d8
 class UnreadablePictureError(InputError):
     """A file is missing or damaged, or is not a picture."""
 
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    """A named picture in a file, in a zip or in memory, with the camera's (azimuth, elevation) if known."""
+    """A named picture in a file, in a zip or in memory, with the camera's (azimuth, elevation) if known.
+
+    With a `box` of `(x0, y0, x1, y1)`, in pixels of the upright picture, it is only that part of it.
+    """
 
     name: str
     source: File | Image.Image = field(repr=False)
     angles: tuple[float, float] | None = None
+    box: tuple[int, int, int, int] | None = None
 
     @classmethod
     def of(cls, item: object, name: str = "the picture") -> "Picture":
@@ -120,32 +136,36 @@ class Picture:
 
     @cached_property
     def digest(self) -> str:
-        """SHA-256 of the file, or of the pixels of a picture in memory."""
+        """SHA-256 of the file and any box, or of the pixels of a picture in memory."""
         if isinstance(self.source, Image.Image):
             image = self.decode()
             return hashlib.sha256(str(image.size).encode() + image.tobytes()).hexdigest()
-        return hashlib.sha256(self._read(self.source)).hexdigest()
+        return hashlib.sha256(self._read(self.source) + str(self.box or "").encode()).hexdigest()
 
     def decode(self, at_least: int | None = None) -> Image.Image:
         """Return an upright RGB image. A large JPEG may be reduced, to no less than `at_least` a side."""
         if Path(self.name).suffix.lower() in UNSUPPORTED:  # Pillow would show a raw photo's thumbnail.
             raise UnreadablePictureError(f"{self.name} is in a format that is not supported")
-        source = self.source if isinstance(self.source, Image.Image) else io.BytesIO(self._read(self.source))
+        source = self.source if isinstance(self.source, Image.Image) else self._read(self.source)
         try:
             if isinstance(source, Image.Image):
-                return _as_shown(source)
-            image = Image.open(source, formats=_FORMATS)
-            if image.width * image.height > limits.PIXELS:
-                raise Image.DecompressionBombError
-            if at_least and image.format in ("JPEG", "MPO"):
-                image.draft(None, (at_least, at_least))
-            return _as_shown(image)
+                image = _as_shown(source)
+            else:
+                image = _open_whole(source) if self.box else _open(source, at_least)
         except UnidentifiedImageError as error:
             raise UnreadablePictureError(f"{self.name} is not a picture in a known format") from error
         except Image.DecompressionBombError as error:
             raise UnreadablePictureError(f"{self.name} cannot be decoded: {_TOO_LARGE}") from error
         except _DECODING_FAULTS as error:
             raise UnreadablePictureError(f"{self.name} cannot be decoded: {str(error).strip()}") from error
+        return self._cut(image, self.box) if self.box else image
+
+    def _cut(self, image: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
+        x0, y0, x1, y1 = max(box[0], 0), max(box[1], 0), min(box[2], image.width), min(box[3], image.height)
+        if x0 >= x1 or y0 >= y1:
+            size = f"{image.width} by {image.height}"
+            raise UnreadablePictureError(f"the box {box} holds no pixel of {self.name}, which is {size}")
+        return image.crop((x0, y0, x1, y1))
 
     def _read(self, file: File) -> bytes:
         try:
