@@ -50,6 +50,6 @@ class Adapted:
         ].summary.detach()
 
     def stages(self, pixels: Tensor, last_patches: bool = True) -> Iterator[Stage]:
-        """The one stage, from normalized pixels or from the frozen backbone's `(batch, width)` output."""
+        """Yield the one stage, from normalized pixels or the frozen backbone's `(batch, width)` output."""
         summary = self.network(self._output(pixels) if pixels.ndim == 4 else pixels)
         yield Stage(summary, summary[:, :, None, None])

@@ -27,7 +27,7 @@ def _covariance(features: Tensor) -> Tensor:
 
 
 def _mahalanobis_classifier(support: Tensor, classes: Tensor) -> Callable[[Tensor], Tensor]:
-    """A function from `(queries, width)` features to `(queries, classes)` logits."""
+    """Return a function from `(queries, width)` features to `(queries, classes)` logits."""
     full_precision = partial(torch.autocast, support.device.type, enabled=False)
     with full_precision():
         task, identity = _covariance(support), torch.eye(support.shape[1], device=support.device)
@@ -61,7 +61,7 @@ def _film(change: Tensor, norm: nn.Module, _: object, output: Tensor) -> Tensor:
 
 
 class SimpleCNAPS(FewShot):
-    """The norm layers of the last `adjusted_stages` are adjusted; with `None`, all."""
+    """A few-shot network that adjusts the norm layers of its last `adjusted_stages`, or all if `None`."""
 
     def __init__(
         self, backbone: Backbone, adjusted_stages: int | None = None, neck: nn.Module | None = None
@@ -85,7 +85,7 @@ class SimpleCNAPS(FewShot):
             self.reader = nn.Sequential(*layers)
 
     def classifier(self, support: Tensor, classes: Tensor) -> Callable[[Tensor], Tensor]:
-        """The support sets the adjustment, and both it and the queries are seen through that."""
+        """Return a function from pixels to logits, with the backbone adjusted to this support."""
         task = self.reader(support).transpose(0, 1).flatten(1).mean(dim=1)
         changes = [generator(task) for generator in self.generators]
 

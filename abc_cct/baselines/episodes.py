@@ -23,11 +23,11 @@ class FewShot(Encoder):
     """A network that makes a classifier of a few labeled pictures."""
 
     def classifier(self, support: Tensor, classes: Tensor) -> Callable[[Tensor], Tensor]:
-        """From pixels and their class numbers, on the host: a function from pixels to logits."""
+        """Return a function from pixels to logits, made from the support. `classes` must be on the host."""
         raise NotImplementedError
 
     def forward(self, support: Tensor, classes: Tensor, queries: Tensor) -> Tensor:
-        """`(queries, classes)` logits."""
+        """Return the logits of the queries, `(queries, classes)`, given the support and its classes."""
         return self.classifier(support, classes)(queries)
 
 
@@ -42,14 +42,14 @@ class Episodes:
     scale: float = 0.1
 
     def draw(self, dice: Dice) -> Tensor:
-        """Indices, with a row for each class: its support, and then its queries."""
+        """Return an episode's picture indices, with a row for each class: its support, then its queries."""
         classes = self.labels.unique()
         chosen = dice.choose(classes, min(self.ways, len(classes)))
         members = ((self.labels == each).nonzero()[:, 0] for each in chosen)
         return torch.stack([dice.choose(each, self.shots + self.queries) for each in members])
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
-        """The cross-entropy on the queries of one episode."""
+        """Draw an episode, and return the cross-entropy on its queries."""
         episode = self.draw(batch.labeled.dice)
         parts = episode.split([self.shots, self.queries], dim=1)
         support, queries = (batch.labeled.at(part.flatten()).weak() for part in parts)

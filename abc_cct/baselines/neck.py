@@ -18,7 +18,7 @@ LENGTH = 10
 
 # %% ../../nbs/internals/baselines/neck.ipynb #f16f2290
 class Centered(nn.Module):
-    """A neck for an `Encoder` of this `backbone`."""
+    """A neck that subtracts the mean features of up to 64 `pictures`, and scales the rest to `LENGTH`."""
 
     center: Tensor
 
@@ -29,5 +29,5 @@ class Centered(nn.Module):
             self.register_buffer("center", Encoder(backbone).eval().features(sample).mean(dim=0))
 
     def forward(self, summaries: Tensor) -> Tensor:
-        """All stages' summaries to `(pictures, width)` features of the last."""
+        """Return the last stage's centered and scaled features, given all stages' summaries."""
         return LENGTH * normalize(summaries[:, -len(self.center) :] - self.center)

@@ -17,14 +17,14 @@ from ..runtime.devices import send
 
 # %% ../../nbs/internals/baselines/protonet.ipynb #95a9053c
 def class_means(features: Tensor, classes: Tensor) -> Tensor:
-    """`(classes, width)`, from class numbers that are on the host."""
+    """Return each class's mean features, `(classes, width)`. `classes` must be on the host."""
     members = one_hot(classes).T.float()
     with torch.autocast(features.device.type, enabled=False):
         return send(members / members.sum(dim=1, keepdim=True), features.device) @ features
 
 
 def prototype_logits(queries: Tensor, prototypes: Tensor) -> Tensor:
-    """Negative squared distances: `(queries, classes)`."""
+    """Return each query's negative squared distance to each prototype: `(queries, classes)`."""
     return -(queries[:, None] - prototypes).square().sum(dim=2)
 
 
@@ -32,6 +32,6 @@ class ProtoNet(FewShot):
     """A prototypical network on any backbone."""
 
     def classifier(self, support: Tensor, classes: Tensor) -> Callable[[Tensor], Tensor]:
-        """The support is embedded once, and leaves only its class means."""
+        """Embed the support once, and return a function from pixels to logits by its class means."""
         prototypes = class_means(self.features(support), classes)
         return lambda queries: prototype_logits(self.features(queries), prototypes)

@@ -17,7 +17,7 @@ from ..learners.batches import Batch, Outcome, together
 
 # %% ../../nbs/internals/baselines/scan.ipynb #ab40dfef
 def _scan_loss(logits: Tensor, neighbor_logits: Tensor, entropy_weight: float) -> Tensor:
-    """Of pictures and a neighbor of each."""
+    """Return the loss of phase 2, from the logits of some pictures and of one neighbor of each."""
     agreement = (logits.log_softmax(dim=1) + neighbor_logits.log_softmax(dim=1)).logsumexp(dim=1)
     shares = logits.softmax(dim=1).mean(dim=0).clamp(min=1e-8)
     return entropy_weight * (shares * shares.log()).sum() - agreement.mean()
@@ -25,13 +25,13 @@ def _scan_loss(logits: Tensor, neighbor_logits: Tensor, entropy_weight: float) -
 
 @dataclass(frozen=True)
 class SCAN:
-    """The `Method` of phase 2. Row `i` of `neighbors` has the indices of pool picture `i`'s."""
+    """The `Method` of phase 2. Row `i` of `neighbors` has the indices of pool picture `i`'s neighbors."""
 
     neighbors: Tensor
     entropy_weight: float = 5.0
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
-        """The loss on each unlabeled picture and one of its neighbors."""
+        """Return the loss on each unlabeled picture and a random one of its neighbors."""
         anchors = batch.unlabeled
         choices = (anchors.dice.uniform(len(anchors.indices), 1)[:, 0] * self.neighbors.shape[1]).long()
         neighbors = anchors.at(self.neighbors[anchors.indices, choices])
@@ -41,12 +41,12 @@ class SCAN:
 
 @dataclass(frozen=True)
 class SelfLabeling:
-    """The `Method` of phase 3."""
+    """The `Method` of phase 3. It trains on the pictures whose likeliest group reaches `threshold`."""
 
     threshold: float = 0.99
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
-        """Confident pictures teach their strong views, and each group weighs the same."""
+        """Return the cross-entropy on the confident pictures' strong copies. Each group weighs the same."""
         with torch.no_grad():
             confidence, groups = (probabilities := network(batch.unlabeled.weak()).softmax(dim=1)).max(dim=1)
         members = one_hot(groups, probabilities.shape[1]) * (confidence >= self.threshold)[:, None]

@@ -21,7 +21,7 @@ from ..runtime.devices import send
 
 # %% ../../nbs/internals/baselines/siamese.ipynb #494e12fc
 class Siamese(Encoder):
-    """Two batches of pixels to `(pairs,)` logits."""
+    """A network that gives each pair of pictures a logit for whether they match."""
 
     def __init__(
         self, backbone: Backbone, trained_stages: int | None = None, neck: nn.Module | None = None
@@ -30,28 +30,28 @@ class Siamese(Encoder):
         self.head = nn.Sequential(nn.BatchNorm1d(self.width, affine=False), nn.Linear(self.width, 1))
 
     def compare(self, first: Tensor, second: Tensor) -> Tensor:
-        """The logits of pairs of features."""
+        """Return the logit of each pair, from the features of its two pictures."""
         logits: Tensor = self.head((first - second).abs())
         return logits[:, 0].float()
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        """Both sides share one pass through the backbone."""
+        """Return the logit of each pair, from pixels. Both sides share one pass through the backbone."""
         return self.compare(*self.features(torch.cat([first, second])).chunk(2))
 
     def class_logits(self, pixels: Tensor, references: Tensor, classes: Tensor) -> Tensor:
-        """`(pictures, classes)`: the mean logit with each class's references, which are features."""
+        """Return each picture's mean logit with each class's `references`, which are given as features."""
         features, references = self.features(pixels), references.to(pixels.device)
         return class_means(torch.stack([self.compare(features, each) for each in references]), classes).T
 
 
 @dataclass(frozen=True)
 class LabeledPairs:
-    """A `Method` for a `Siamese` network. The labeled batch has as many pictures as ever, in pairs."""
+    """A `Method` for a `Siamese` network. It draws half as many pairs as the labeled batch has pictures."""
 
     sampler: PairSampler
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
-        """The cross-entropy of whether each pair matches."""
+        """Draw pairs, and return the binary cross-entropy of whether each one matches."""
         first, second, same = self.sampler(len(batch.labeled.indices) // 2, batch.labeled.dice)
         logits = network(batch.labeled.at(first).weak(), batch.labeled.at(second).weak())
         return Outcome(binary_cross_entropy_with_logits(logits, send(same.float(), logits.device)))

@@ -25,14 +25,14 @@ class Stateful(Protocol):
     """A part of a run that changes in training."""
 
     def state_dict(self) -> dict[str, Any]:
-        """Everything that its next step depends on."""
+        """Return everything that its next step depends on."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from a `state_dict`."""
+        """Restore the state that `state_dict` returned."""
 
 
 def joint_digest(pictures: Iterable[Picture]) -> str:
-    """Stands for the content of these pictures in a job's description."""
+    """Return one SHA-256 digest for the content of all these pictures, in their order."""
     return hashlib.sha256("".join(picture.digest for picture in pictures).encode()).hexdigest()
 
 
@@ -40,7 +40,10 @@ def joint_digest(pictures: Iterable[Picture]) -> str:
 def resumed(
     parts: Mapping[str, Stateful], checkpoint: Checkpoint | None, job: Mapping[str, Any]
 ) -> Iterator[Callable[[], None]]:
-    """Restore the `parts` if the `job` was saved, and give what to call after each step."""
+    """Restore the `parts` if this `job` has a checkpoint, and yield a function to call after each step.
+
+    That function saves the parts when a checkpoint is due.
+    """
 
     def save() -> None:
         if checkpoint and is_first_process():
@@ -71,7 +74,10 @@ def _describe(trainer: Trainer[Encoder]) -> dict[str, Any]:
 def train_resumably(
     curriculum: Curriculum, trainer: Trainer[Encoder], checkpoint: Checkpoint | None, job: Mapping[str, Any]
 ) -> None:
-    """Take all of the trainer's steps. `job` names what else a resumed run must share."""
+    """Take the trainer's remaining steps under the curriculum, with checkpoints if one is given.
+
+    A resumed run must have the same pictures, the same settings and the same entries in `job`.
+    """
     parts: dict[str, Stateful] = {"curriculum": curriculum, "trainer": trainer}
     with resumed(parts, checkpoint, {**job, **_describe(trainer)}) as save:
         curriculum.train(trainer, trainer.config.steps, save)

@@ -206,7 +206,7 @@ def _configure(name: str, settings: Mapping[str, Any], scale: _Scale) -> tuple[M
 def _train(
     curriculum: Curriculum, learner: Learner, trainer: Trainer[Classifier], truth: Tensor
 ) -> list[list[int]]:
-    """Gives the step, and how many pool pictures were then fed, pseudo-labeled, and rightly so."""
+    """Train, and return rows of the step and the counts of fed, pseudo-labeled and rightly labeled photos."""
     curve, steps = [], trainer.config.steps
 
     def watch() -> None:

@@ -82,7 +82,7 @@ class _Contender(NamedTuple):
 def _enter(
     name: str, split: str, scale: str, labels: int | None, contender: str, settings: Mapping[str, Any]
 ) -> _Contender:
-    """A contender before its first step."""
+    """Return a contender that is ready for its first step."""
     task, way = load_small_task(name, split, scale), "text" if contender.startswith("text") else "code"
     taught = None if contender == "direct" else labels  # It has labels: the source's.
     config, trunk = configured_way(name, scale, way, {**_SETTINGS[contender], **settings}, taught)

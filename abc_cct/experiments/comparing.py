@@ -30,7 +30,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
 
 # %% ../../nbs/internals/experiments/comparing.ipynb #bfafad6f
 def _seeds(dataset: str, labels: int) -> range:
-    """Three where the lead over logistic regression is narrow."""
+    """Return three seeds where the lead over logistic regression is narrow, and otherwise one."""
     return _SEEDS if (dataset, labels) == ("mini-imagenet", 20) else range(1)
 
 

@@ -75,7 +75,7 @@ def _lock(path: Path, row: str = "") -> BaseFileLock:
 
 
 def _store(path: Path, name: str, figures: Figures, command: str) -> Figures:
-    """A row's `seed` and `precision`, if it gives any, are part of how it was made."""
+    """Store a row's figures with how it was made, which includes any `seed` and `precision` that it gives."""
     figures = dict(json.loads(json.dumps(figures), parse_float=lambda text: round(float(text), 4)))
     origin = {"command": command, "seed": figures.pop("seed", 0), "commit": _commit()}
     row = {"figures": figures, **origin, "hardware": _hardware(figures.pop("precision", None))}

@@ -125,7 +125,7 @@ class Entrant(NamedTuple):
 
 # %% ../../nbs/internals/experiments/rival_runs.ipynb #932b490b
 def _classifier(method: Method, labels: Callable[[int], int | None], bench: Bench) -> Entrant:
-    """`labels` takes the mean size of a class to how many of each are labeled."""
+    """Return an entrant that trains by `method`. `labels` maps a class's mean size to its labeled count."""
     classes = len({*bench.task.target.labels})
     shown = bench.labeled(labels(len(bench.task.pool) // classes))
     pool = None if isinstance(method, Supervised) else bench.unlabeled().pixels

@@ -59,7 +59,7 @@ def _laptop_rows(small: bool) -> Rows:
 
 
 def _gpu_rows(small: bool = False, compiler: str = "inductor") -> Rows:
-    """These need no data and no download. `small` ones only show that they run."""
+    """Return the GPU's benchmarks, which need no data or download. `small` ones only show that they run."""
     tiny = ViTConfig(16, 2, 2, 32, patch_size=14, image_size=28)
     frozen = tiny if small else ViTConfig(384, 12, 6, 1536, patch_size=14, image_size=224, layer_scale=True)
     trained = tiny if small else ViTConfig(768, 12, 12, 3072, patch_size=16, image_size=224)

@@ -57,7 +57,7 @@ def _embed(embedder: Embedder, paths: list[Path]) -> None:
 
 # %% ../../nbs/internals/experiments/speed_embedding.ipynb #47378ccb
 def _vit_operations(config: ViTConfig, size: int) -> int:
-    """In the matrix products of one picture's summary."""
+    """Return the count of operations in the matrix products of one picture's summary."""
     patches, width = (size // config.patch_size) ** 2, config.width
     tokens, after_split = patches + 1, width * (width + 2 * config.mlp_width + 2 * (patches + 1))
     blocks = config.depth * tokens * 3 * width**2 + ((config.depth - 1) * tokens + 1) * after_split

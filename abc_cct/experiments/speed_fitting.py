@@ -49,7 +49,7 @@ def time_start() -> Figures:
 
 
 def _fit_seconds(job: Path, scratch: Path, launcher: Sequence[str] = (), **environment: str) -> float:
-    """The model and the cache go into `scratch`."""
+    """Return the seconds of one `abc-cct fit`, whose model and cache go into `scratch`."""
     inputs = [job / "catalog.csv", job / "pool.csv", "-o", scratch / "model"]
     command = [*launcher, *_COMMAND, "fit", *map(str, inputs)]
     environment = os.environ | environment | {"ABC_CCT_CACHE": str(scratch / "cache")}

@@ -23,7 +23,7 @@ from ..runtime.errors import complete
 
 # %% ../../nbs/internals/experiments/speed_pairs.ipynb #fc2ff949
 def _all_pairs_guesses(judge: Judge, held_out: HeldOut) -> Tensor:
-    """A class number for each photo."""
+    """Return the class number that comparing with all references gives each photo."""
     references, classes, photos, _ = held_out
     starts = judge.base(photos.directions @ normalize(one_hot(classes).float().T @ references.directions).T)
     nearest = (photos.directions @ references.directions.T).argmax(dim=1)

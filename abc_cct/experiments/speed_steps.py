@@ -63,7 +63,7 @@ class _Textbook:
 def _fixmatch_step(
     backbone: str, squares: Tensor, labeled: int, compiler: str | None = None
 ) -> Callable[[], object]:
-    """The threshold is 0, so that no picture is skipped."""
+    """Return a function that takes our FixMatch step. Its threshold is 0, so no picture is skipped."""
     count = len(squares)
     config = TrainerConfig(10**6, 1e-3, labeled_batch=labeled, unlabeled_batch=count - labeled)
     pixels = Pixels([Picture.of("unread")] * count, squares, torch.arange(count))

@@ -21,7 +21,7 @@ from ..runtime.dice import Dice
 # %% ../../nbs/internals/learners/batches.ipynb #9feaf8fc
 @dataclass(frozen=True)
 class Sample:
-    """The pictures at `indices`. Unlabeled ones have as `labels` their last pseudo-labels, or -1."""
+    """The pictures of `source` at `indices`. Unlabeled ones have their last pseudo-label, or -1."""
 
     source: Pixels
     indices: Tensor
@@ -30,20 +30,20 @@ class Sample:
     rotation: float = 0
 
     def at(self, indices: Tensor) -> "Sample":
-        """Other pictures of the same source, without labels: for a method that chooses its own."""
+        """Return a sample of other pictures from the same source, with every label set to -1."""
         return replace(self, indices=indices, labels=self.labels.new_full(indices.shape, -1))
 
     def view(self, change: Callable[[Tensor, Dice], Tensor]) -> Tensor:
-        """A new view, `(batch, 3, size, size)`."""
+        """Return a new copy of each picture, augmented by `change`: `(batch, 3, size, size)`."""
         with torch.autocast(self.labels.device.type, enabled=False):
             return self.source.view(self.indices, self.labels.device, change, self.dice)
 
     def weak(self) -> Tensor:
-        """A new weak view."""
+        """Return a new, weakly augmented copy of each picture."""
         return self.view(partial(augment.weak, rotation=self.rotation))
 
     def strong(self, recolor: bool = True) -> Tensor:
-        """A new strong view."""
+        """Return a new, strongly augmented copy of each picture. Colors change only with `recolor`."""
         return self.view(partial(augment.strong, recolor=recolor))
 
 
@@ -56,7 +56,7 @@ class Batch(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The `loss`; and, if the method gives any, each unlabeled picture's pseudo-label or -1."""
+    """A method's `loss` and, if it gives any, each unlabeled picture's pseudo-label or -1."""
 
     loss: Tensor
     pseudo_labels: Tensor | None = None
@@ -66,15 +66,15 @@ class Method(Protocol):
     """A semi-supervised loss. It must not read a tensor on the host, or a GPU will idle."""
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
-        """`network` takes pixels to logits."""
+        """Return the outcome for one batch. `network` maps pixels to logits."""
 
 # %% ../../nbs/internals/learners/batches.ipynb #1870e8a2
 def together(network: nn.Module, *views: Tensor) -> tuple[Tensor, ...]:
-    """The logits of each of the `views`, from one pass."""
+    """Pass several batches through the network at once, and return the logits of each."""
     logits: tuple[Tensor, ...] = network(torch.cat(views)).split([len(view) for view in views])
     return logits
 
 
 def ramp(progress: float, length: float) -> float:
-    """A weight that rises from 0 to 1 over the first `length` of training."""
+    """Return a weight that rises from 0 to 1 over the first share `length` of training."""
     return min(1, progress / length)

@@ -41,7 +41,7 @@ def _graph(distance: Distance, nodes: Tensor, neighbors: int) -> sparse.csr_arra
 
 
 def _propagate(distance: Distance, labels: Tensor, among: Tensor, neighbors: int) -> Tensor:
-    """The label vectors of the pool pictures at `among`, `(len(among), classes)`; zeros if out of reach."""
+    """Return the label vectors of the pool pictures at `among`, with zeros where no label reaches."""
     nodes = torch.cat([torch.arange(len(labels)), len(labels) + among])
     defined = distance.defined[nodes].numpy()
     vectors = np.zeros((len(nodes), int(labels.max()) + 1))
@@ -60,13 +60,13 @@ class GivenLabels:
     """A `Method` that trains on the pseudo-labels which the trainer already holds."""
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
-        """The supervised loss, plus that of weak views on their given labels."""
+        """Return the supervised loss plus that of weak copies on their given labels, and those labels."""
         targets = batch.unlabeled.labels
         return Outcome(pseudo_label_loss(network, batch.labeled, batch.unlabeled.weak(), targets, 1), targets)
 
 
 class Propagating:
-    """A `Learner`, around a trainer whose method is `GivenLabels`. `distance` is asked for at each feed.
+    """A `Learner` that wraps a trainer of `GivenLabels`, and propagates by `distance()` at each feed.
 
     With `balanced`, each class's entries are scaled to the same sum before the largest is chosen.
     """
@@ -84,7 +84,7 @@ class Propagating:
         self.scores, self.features = trainer.scores, trainer.features
 
     def step(self, fed: Tensor) -> float | None:
-        """Propagate if more has been fed, then take the trainer's step."""
+        """Propagate if more has been fed, then take the trainer's step and return its result."""
         trainer, device = self._trainer, self._trainer.compute.device
         if len(fed) != self._fed:
             vectors = _propagate(self._distance(), trainer.labels.cpu(), fed, self._neighbors)
@@ -94,10 +94,10 @@ class Propagating:
         return trainer.step(fed)
 
     def state_dict(self) -> dict[str, Any]:
-        """The trainer's state, and how many pictures the last propagation covered."""
+        """Return the trainer's state, and how many pictures the last propagation covered."""
         return self._trainer.state_dict() | {"propagated": self._fed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from a `state_dict`, without propagating again."""
+        """Restore the state that `state_dict` returned, without propagating again."""
         self._trainer.load_state_dict(state)
         self._fed = state["propagated"]

@@ -30,13 +30,13 @@ class Learner(Protocol):
         """Train once on the catalog and the `fed` pictures. Return the share of them with a pseudo-label."""
 
     def scores(self) -> Tensor:
-        """The current belief in each class for the whole pool, `(pool, classes)`."""
+        """Return the current belief in each class for the whole pool: `(pool, classes)`."""
 
     def features(self) -> Tensor:
-        """The pool in the learned space, `(pool, dims)`."""
+        """Return the pool's features in the learned space: `(pool, dims)`."""
 
     def state_dict(self) -> dict[str, Any]:
-        """Everything that the next step depends on."""
+        """Return everything that the next step depends on."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from a `state_dict`."""
+        """Restore the state that `state_dict` returned."""

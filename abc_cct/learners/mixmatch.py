@@ -31,7 +31,7 @@ class MixMatch:
     ramp_up: float = 1.0
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
-        """Guess, blend and score, as in the three steps of the method. Soft guesses are not pseudo-labels."""
+        """Return the loss on the blended pictures. Its soft guesses do not count as pseudo-labels."""
         labels, dice = batch.labeled.labels, batch.unlabeled.dice
         views = torch.cat([batch.unlabeled.weak(), batch.unlabeled.weak()])
         with torch.no_grad(), statistics_kept(network):

@@ -55,7 +55,7 @@ def scripted(
     pseudo_labels: Sequence[int] = (),
     progress: float = 1,
 ) -> tuple[nn.Module, Batch]:
-    """A network, and a batch whose unlabeled sample gives these `views` in turn."""
+    """Return a network, and a batch whose unlabeled sample gives the augmented copies `views` in turn."""
     samples: list[Any] = [
         _Script([labeled], torch.tensor(labels), Dice([0])),
         _Script(list(views), torch.tensor(pseudo_labels), Dice([1])),
@@ -85,13 +85,13 @@ class _TinyBackbone:
 
 @functools.cache
 def toy_job() -> Job:
-    """Three products, each with 23 pool pictures in a row."""
+    """Return three drawn products. The pool has 23 pictures of each, one product after another."""
     return draw_turntable(3)
 
 
 @functools.cache
 def pattern_job() -> Job:
-    """An easier job of that size: stripes across, stripes down and checks, each picture in its own color."""
+    """Return an easier job of the same size: two kinds of stripes, and checks, in random colors."""
     rng, (rows, columns) = np.random.default_rng(0), np.indices((24, 24)) // 4
     labels: list[Any] = toy_labels().tolist()
     masks = [rows % 2, columns % 2, (rows + columns) % 2]
@@ -101,7 +101,7 @@ def pattern_job() -> Job:
 
 
 def toy_labels(oracle: bool = True) -> Tensor:
-    """The classes of the catalog, and for an `oracle` then of the pool."""
+    """Return the classes of the catalog, followed by those of the pool if `oracle` is set."""
     return torch.cat([torch.arange(3), torch.arange(3).repeat_interleave(23 * oracle)])
 
 # %% ../../nbs/internals/learners/toy.ipynb #1fc238ec
@@ -117,7 +117,10 @@ def toy_trainer(
     precision: str = "float32",
     **settings: Any,
 ) -> Trainer[Encoder]:
-    """`norm` is batch norm with dropout, `oracle` labels the pool, and `settings` are `TrainerConfig`'s."""
+    """Return a trainer of a tiny network, with `settings` as changes to its `TrainerConfig`.
+
+    With `norm`, the network has batch norm and dropout. With `oracle`, the pool is labeled too.
+    """
     job, network = job or toy_job(), build(_TinyBackbone(norm))
     labeled = job.catalog.pictures + job.pool.pictures * oracle
     catalog, pool = (decode_pixels(pictures, 24)[0] for pictures in (labeled, job.pool.pictures))
@@ -127,12 +130,12 @@ def toy_trainer(
 
 
 def train(trainer: Trainer[Encoder], warmup: int = 0) -> Trainer[Encoder]:
-    """Take the remaining steps without a curriculum: the whole pool is fed after `warmup` of them."""
+    """Take the remaining steps and return the trainer. The whole pool is fed from step `warmup` on."""
     for step in range(trainer.descent.steps_taken, trainer.config.steps):
         trainer.step(torch.arange(len(trainer.pool) * (step >= warmup)))
     return trainer
 
 
 def weights_of(trainer: Trainer[Encoder]) -> Tensor:
-    """The weights, their average, the momenta and the statistics, as one vector."""
+    """Return the weights, their average, the momenta and batch norm's statistics, as one vector."""
     return torch.cat([tensor.flatten().float() for tensor in trainer.descent.state_dict()["tensors"]])

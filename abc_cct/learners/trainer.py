@@ -30,7 +30,10 @@ _Network = TypeVar("_Network", bound=Encoder, covariant=True)
 # %% ../../nbs/internals/learners/trainer.ipynb #53c089c9
 @dataclass(frozen=True)
 class TrainerConfig(DescentConfig):
-    """Batch sizes are for all the processes together. `rotation` is the weak view's, in degrees."""
+    """The settings of a `Trainer`. Batch sizes count the pictures of all processes together.
+
+    `rotation` is the largest angle by which a weak copy is turned, in degrees.
+    """
 
     labeled_batch: int = 32
     unlabeled_batch: int = 96
@@ -75,7 +78,7 @@ class Trainer(Generic[_Network]):
         self._labeled_steps, self._last = 0, Readout(torch.zeros(2))
 
     def _sample(self, source: Pixels, labels: Tensor, among: Tensor, count: int) -> tuple[Sample, Tensor]:
-        """This process's sample, and on the device the indices of all the processes' samples."""
+        """Return this process's sample, and the indices of all processes' samples on the device."""
         dice = Dice([self.config.seed, self.descent.steps_taken, source is self.pool], self.processes)
         chosen, share = dice.choose(among, count), self.processes.share
         on_device = send(chosen, self.compute.device)
@@ -117,7 +120,7 @@ class Trainer(Generic[_Network]):
 
     @torch.no_grad()
     def evaluate(self, network: Callable[[Tensor], Tensor], pixels: Pixels) -> Tensor:
-        """What `network` gives for these pictures, a batch at a time, on the host."""
+        """Run `network` on these pictures, a batch at a time, and return its outputs on the host."""
         self.check()
         with self.compute.autocast():
             batches = torch.arange(len(pixels)).split(self.config.labeled_batch + self.config.unlabeled_batch)
@@ -125,23 +128,23 @@ class Trainer(Generic[_Network]):
         return self.processes.agree(outputs).cpu()
 
     def predict(self, pixels: Pixels) -> Tensor:
-        """The averaged network's probabilities, `(pictures, classes)`."""
+        """Return the averaged network's probabilities: `(pictures, classes)`."""
         return self.evaluate(self.descent.averaged(), pixels).softmax(dim=1)
 
     def scores(self) -> Tensor:
-        """The averaged network's probabilities for the pool."""
+        """Return the averaged network's probabilities for the pool."""
         return self.predict(self.pool)
 
     def features(self, pixels: Pixels | None = None) -> Tensor:
-        """The averaged network's features of the pool, or of other `pixels`."""
+        """Return the averaged network's features of the pool, or of other `pixels`."""
         return self.evaluate(self.descent.averaged().features, self.pool if pixels is None else pixels)
 
     def global_distance(self) -> CosineDistance:
-        """The paper's `d_global` over the catalog and the pool, from the network as it now is."""
+        """Return the paper's `d_global` over the catalog and the pool, from the current averaged network."""
         return CosineDistance(torch.cat([self.features(self.catalog), self.features()]))
 
     def state_dict(self) -> dict[str, Any]:
-        """A state that is not finite is never handed out, so it cannot replace a good checkpoint."""
+        """Return the state of training, or raise `DivergedError` so that no non-finite one is saved."""
         self.check()
         return {
             "descent": self.descent.state_dict(),
@@ -151,7 +154,7 @@ class Trainer(Generic[_Network]):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from a `state_dict`, including the reading that was still a step behind."""
+        """Restore the state that `state_dict` returned, including the unread loss and share."""
         self.descent.load_state_dict(state["descent"])
         self.pseudo_labels.copy_(state["pseudo_labels"])
         self._labeled_steps, self._last = state["labeled_steps"], Readout(torch.tensor(state["last"]))

@@ -52,7 +52,7 @@ def _check_labels(pictures: Sequence[Picture], label_of: dict[Picture, Label]) -
 def gather_training_set(
     catalog: Labeled, pool: Sequence[Picture], read_catalog: _Reader[_Form], read_pool: _Reader[_Form]
 ) -> TrainingSet[_Form]:
-    """Read and check the catalog, and only then start on the pool."""
+    """Return the training set that the two readers make. The catalog is checked before the pool is read."""
     pictures = [replace(picture) for picture in catalog.pictures]  # One object may be listed twice.
     label_of = dict(zip(pictures, catalog.labels, strict=True))
     labeled, faults = read_catalog(pictures)
@@ -72,13 +72,13 @@ def gather_training_set(
 def embed_training_set(
     catalog: Labeled, pool: Sequence[Picture], embedder: Embedder
 ) -> TrainingSet[Embedded]:
-    """For a frozen network."""
+    """Return the training set as features from `embedder`, for a frozen network."""
     readers = partial(embedder.summarize, patches="always"), partial(embedder.summarize, patches="cluttered")
     return gather_training_set(catalog, pool, *readers)
 
 
 def decode_training_set(catalog: Labeled, pool: Sequence[Picture], size: int) -> TrainingSet[Pixels]:
-    """For a network that is to be trained."""
+    """Return the training set as squares of `size` pixels, for a network that is to be trained."""
     return gather_training_set(
         catalog, pool, partial(decode_pixels, size=size), partial(decode_pixels, size=size)
     )

@@ -35,7 +35,7 @@ class VAT:
     ramp_up: float = 0.4
 
     def perturbation(self, network: nn.Module, pixels: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of `pixels`, and the worst change to them, by one power iteration from `noise`."""
+        """Return the logits of `pixels` and their worst perturbation, by a power iteration from `noise`."""
         with torch.autocast(pixels.device.type, enabled=False), statistics_kept(network):
             with torch.no_grad():
                 target = network(pixels)
@@ -44,7 +44,7 @@ class VAT:
         return target, _scaled(gradient, self.epsilon)
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
-        """The supervised loss, plus the divergence that the worst perturbation causes."""
+        """Return the supervised loss plus the divergence that the worst perturbation causes."""
         pixels = batch.unlabeled.weak()
         target, change = self.perturbation(network, pixels, batch.unlabeled.dice.normal(pixels))
         logits, changed = together(network, batch.labeled.weak(), pixels + change)

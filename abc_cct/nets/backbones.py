@@ -37,9 +37,9 @@ class Backbone(Protocol):
     std: Sequence[float]
 
     def stages(self, pixels: Tensor, last_patches: bool = True) -> Iterator[Stage]:
-        """The stages of `(batch, 3, size, size)` pixels, the shallowest first.
+        """Yield the stages for `(batch, 3, size, size)` pixels, the shallowest first.
 
-        Without `last_patches`, those of the last stage may be left empty.
+        Without `last_patches`, the patches of the last stage may be left empty.
         """
 
 # %% ../../nbs/internals/nets/backbones.ipynb #781bd3e0
@@ -63,7 +63,7 @@ class _ViTBackbone:
 
 # %% ../../nbs/internals/nets/backbones.ipynb #5bb316bd
 def _in_present_layout(weights: Weights | OwnWeights, model: nn.Module) -> dict[str, Tensor]:
-    """Some published weights are older than timm's code, which converts them as it loads them."""
+    """Return the weights, converted as timm does if they were published in an older layout."""
     convert = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
     is_published = isinstance(weights, Weights)
     return convert(weights.tensors(), model) if convert and is_published else weights.tensors()
@@ -105,7 +105,7 @@ class _TimmBackbone:
 
 
 def load_backbone(weights: Weights | OwnWeights, size: int | None = None) -> Backbone:
-    """The network that `weights` belong to. `size` defaults to 224 for our ViT, and to a timm model's own."""
+    """Return the backbone with these `weights`. `size` defaults to 224, or to a timm model's own."""
     if size is not None and (not isinstance(size, Integral) or not 16 <= size <= 2048):
         raise InputError(f"size must be a whole number of pixels from 16 to 2048, not {size!r}")
     kind = _TimmBackbone if "architecture" in weights.settings() else _ViTBackbone

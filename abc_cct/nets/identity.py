@@ -20,7 +20,7 @@ from ..runtime.files import relative_path
 # %% ../../nbs/internals/nets/identity.ipynb #d83c3988
 @dataclass(frozen=True)
 class BackboneIdentity:
-    """The network under a model: the model's `own`, a hub's `revision`, or else a local folder."""
+    """Which backbone a model needs: its `own` weights, a hub's `revision`, or else a local folder."""
 
     name: str
     revision: str | None
@@ -30,7 +30,7 @@ class BackboneIdentity:
 
     @classmethod
     def of(cls, embedder: Embedder) -> "BackboneIdentity":
-        """Describe the network behind an embedder."""
+        """Return the identity of an embedder's backbone."""
         weights = embedder.weights
         if isinstance(weights, OwnWeights):
             return cls(weights.name, None, weights.digest, embedder.preprocessing, weights)
@@ -40,7 +40,7 @@ class BackboneIdentity:
     def embedder(
         self, elsewhere: str | None, device: str, precision: str, patch_stage: int | None = None
     ) -> Embedder:
-        """Load this network, perhaps from `elsewhere`, and refuse any other."""
+        """Return an embedder of this backbone, perhaps found `elsewhere`. Any other backbone is refused."""
         if self.own and elsewhere:
             raise InputError(f"this model holds its own trained backbone, so it cannot use {elsewhere}")
         name, revision = (elsewhere, None) if elsewhere else (self.name, self.revision)
@@ -51,7 +51,7 @@ class BackboneIdentity:
         return embedder
 
     def entry(self, folder: Path) -> dict[str, Any]:
-        """What the header of a model in `folder` says under `backbone`."""
+        """Return the `backbone` entry for the header of a model that is saved in `folder`."""
         entry = {name: value for name, value in vars(self).items() if name != "own"}
         if self.own:
             entry["own"] = self.own.files
@@ -61,7 +61,7 @@ class BackboneIdentity:
 
     @classmethod
     def read(cls, bundle: Bundle) -> "BackboneIdentity":
-        """From a saved model. Its own weights are its `network` file."""
+        """Return the identity in a saved model, with its own weights if it has a `network` file."""
         backbone = cls(**bundle.header["backbone"] | {"own": None})
         if files := bundle.header["backbone"].get("own"):
             settings = {name: dict(files[name]) for name in files}

@@ -46,12 +46,12 @@ class Weights:
 
     @cached_property
     def digest(self) -> str:
-        """SHA-256 of the weights file."""
+        """The SHA-256 digest of the weights file."""
         with (self.folder / "model.safetensors").open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     def settings(self, file: str = "config.json") -> dict[str, Any]:
-        """One of the folder's JSON files; empty if it is absent."""
+        """Return the content of one of the folder's JSON files, or an empty dictionary if it is absent."""
         path = self.folder / file
         try:
             return dict(json.loads(path.read_bytes())) if path.exists() else {}
@@ -59,7 +59,7 @@ class Weights:
             raise InputError(f"{path} is damaged: {error}") from error
 
     def tensors(self) -> dict[str, Tensor]:
-        """The weights, under their published names."""
+        """Return the weights, under their published names."""
         try:
             return safetensors.torch.load_file(self.folder / "model.safetensors")
         except SafetensorError as error:
@@ -81,7 +81,7 @@ def _repository(name: str) -> str:
 
 
 def _fetch(repository: str, revision: str | None, offline: bool) -> Path:
-    """Ask for each file by name, as timm and `transformers` do: a mirror need not be able to list them."""
+    """Return the repository's folder. Each file is fetched by name, since a mirror may not list them."""
     fetch = partial(hf_hub_download, repository, local_files_only=offline)
     folder = Path(fetch("config.json", revision=revision)).parent
     try:
@@ -111,7 +111,7 @@ def _download(repository: str, revision: str | None) -> Path:
 
 
 def find_weights(name: str, revision: str | None = None) -> Weights:
-    """Locate a backbone's files, and download them if need be."""
+    """Return a backbone's files, and download them first if they are not on disk."""
     if (folder := Path(name).expanduser()).is_dir():
         if missing := [file for file in _FILES if not (folder / file).is_file()]:
             raise InputError(f"backbone folder {name} has no {' or '.join(missing)}")
@@ -130,7 +130,7 @@ class OwnWeights:
 
     @classmethod
     def of(cls, network: nn.Module, origin: "Weights | OwnWeights") -> "OwnWeights":
-        """The present weights of a `network` that was loaded from `origin`."""
+        """Return the current weights of a `network` that was loaded from `origin`."""
         state = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
         files = {file: origin.settings(file) for file in ("config.json", "preprocessor_config.json")}
         files["config.json"].pop("_name_or_path", None)
@@ -139,27 +139,27 @@ class OwnWeights:
 
     @cached_property
     def digest(self) -> str:
-        """SHA-256 of the content."""
+        """The SHA-256 digest of the content."""
         return hashlib.sha256(self.content).hexdigest()
 
     def settings(self, file: str = "config.json") -> dict[str, Any]:
-        """One of the JSON files; empty if it is absent."""
+        """Return the content of one of the JSON files, or an empty dictionary if it is absent."""
         return dict(self.files.get(file, {}))
 
     def tensors(self) -> dict[str, Tensor]:
-        """The weights."""
+        """Return the weights, by name."""
         return safetensors.torch.load(self.content)
 
 
 def random_vit(config: ViTConfig) -> OwnWeights:
-    """Our ViT, newly initialized: for timing without a download."""
+    """Return random weights for our ViT, with which it can be timed without a download."""
     settings = {"model_type": "dinov2" if config.layer_scale else "vit", "hidden_act": "gelu"}
     settings |= {theirs: getattr(config, ours) for ours, theirs in _SETTINGS.items()}
     return OwnWeights.of(ViT(config), OwnWeights("a random ViT", {"config.json": settings}, b""))
 
 
 def random_weights(name: str, seed: int = 0) -> OwnWeights:
-    """A timm architecture, newly initialized. Nothing is downloaded."""
+    """Return random weights for a timm architecture. Nothing is downloaded."""
     import timm
 
     architecture = name.removeprefix("timm/").partition(".")[0]
@@ -201,7 +201,7 @@ def _our_state(published: dict[str, Tensor]) -> dict[str, Tensor]:
 
 # %% ../../nbs/internals/nets/weights.ipynb #78ad84e9
 def load_vit(weights: Weights | OwnWeights) -> ViT:
-    """A DINOv2 or an original ViT, from files in the `transformers` layout."""
+    """Return our ViT in evaluation mode, with the weights of a DINOv2 or a ViT from `transformers`."""
     settings = weights.settings()
     if settings.get("model_type") not in ("dinov2", "vit") or settings.get("hidden_act") != "gelu":
         raise InputError(f"backbone {weights.name} is not a DINOv2, a ViT or a timm model")
