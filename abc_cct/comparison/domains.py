@@ -17,9 +17,9 @@ from .pairs import Pairs, PairSampler
 from .trunk import Inputs
 from ..runtime.devices import send
 
-# %% ../../nbs/internals/comparison/domains.ipynb #2021dcc5
+# %% ../../nbs/internals/comparison/domains.ipynb #d4258b69
 class PairBatch(NamedTuple):
-    """The inputs of both sides, and which pairs are the `same`."""
+    """The networks' inputs for the `first` and `second` picture of each pair, and which pairs match."""
 
     first: Tensor
     second: Tensor
@@ -27,7 +27,7 @@ class PairBatch(NamedTuple):
 
     @classmethod
     def join(cls, batches: Sequence["PairBatch"]) -> "PairBatch":
-        """One batch of all their pairs."""
+        """Return one batch that holds the pairs of all the `batches`."""
         return cls(*(torch.cat(parts) for parts in zip(*batches, strict=True)))
 
 
@@ -39,7 +39,7 @@ class Domain:
     sampler: PairSampler
 
     def batch(self, pairs: Pairs) -> PairBatch:
-        """On the device of the inputs."""
+        """Return the inputs for these `pairs`, with `same` on the same device."""
         first, second = self.inputs(pairs.first), self.inputs(pairs.second)
         return PairBatch(first, second, send(pairs.same, first.device))
 
@@ -49,7 +49,7 @@ class Domains:
     """The `source`, the part of it that is `held_out`, and the `target`.
 
     The classifier is told which pairs of `taught` match: labeled ones, or guesses. It may be `target` itself.
-    With neither that nor an adversary, it learns from `alone`, where a picture matches only itself.
+    With neither that nor a discriminator, it learns from `alone`, where a picture matches only itself.
     """
 
     source: Domain

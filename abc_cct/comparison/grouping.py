@@ -20,9 +20,9 @@ from ..runtime.errors import InputError
 
 _NEIGHBORS = 6
 
-# %% ../../nbs/internals/comparison/grouping.ipynb #ef66eed3
+# %% ../../nbs/internals/comparison/grouping.ipynb #16abe5d2
 def _near_scores(judge: Judge, seen: Seen) -> sparse.csr_array:
-    """A symmetric matrix of the neighbors' scores, none of which is zero."""
+    """Return a symmetric sparse matrix of the neighbors' scores, none of which is zero."""
     count, neighbors = len(seen), nearest_neighbors(seen.directions, _NEIGHBORS)
     both = torch.stack(torch.broadcast_tensors(torch.arange(count)[:, None], neighbors)).flatten(1)
     rows, columns = both.sort(dim=0).values.unique(dim=1) if count > 1 else both
@@ -34,22 +34,22 @@ def _near_scores(judge: Judge, seen: Seen) -> sparse.csr_array:
 
 
 class ComparatorDistance:
-    """A `Distance` among some pictures. Those that are `defined` have been `seen`."""
+    """A `Distance` made of a comparator's scores. `seen` holds the pictures that the mask `defined` marks."""
 
     def __init__(self, judge: Judge, seen: Seen, defined: Tensor) -> None:
         self._start, self._directions, self._near = judge.start, seen.directions, _near_scores(judge, seen)
         self.defined, self._places = defined, defined.cumsum(0) - 1
 
     def __call__(self, rows: Tensor, columns: Tensor) -> Tensor:
-        """`(rows, columns)`: one less the full score for neighbors, and the start's for the rest."""
+        """Return `(rows, columns)`: 1 minus the full score for neighbors, and the start's for the rest."""
         rows, columns = self._places[rows], self._places[columns]
         far = self._start.logits(self._directions[rows] @ self._directions[columns].T).sigmoid()
         near = torch.from_numpy(self._near[rows.numpy()][:, columns.numpy()].toarray()).float()
         return 1 - torch.where(near > 0, near, far)
 
-# %% ../../nbs/internals/comparison/grouping.ipynb #e667b060
+# %% ../../nbs/internals/comparison/grouping.ipynb #8e3d1628
 def find_groups(judge: Judge, seen: Seen, count: int) -> Tensor:
-    """A number below `count` for each picture."""
+    """Sort the pictures into `count` groups, and return each picture's group number."""
     if not isinstance(count, int | np.integer) or not 1 <= count < len(seen):
         raise InputError(
             f"the count of groups must be 1 or more and below the {len(seen)} pictures, not {count!r}"

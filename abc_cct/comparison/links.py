@@ -17,7 +17,7 @@ from ..runtime.dice import Dice
 
 _BATCHES, _PAIRS = 4, 128
 
-# %% ../../nbs/internals/comparison/links.ipynb #78afc109
+# %% ../../nbs/internals/comparison/links.ipynb #14cc5d92
 def _auroc(higher: Tensor, lower: Tensor) -> float:
     is_higher = torch.arange(len(higher) + len(lower)) < len(higher)
     return float(roc_auc_score(is_higher, torch.cat([higher, lower]).cpu()))
@@ -25,9 +25,10 @@ def _auroc(higher: Tensor, lower: Tensor) -> float:
 
 @torch.no_grad()
 def measure_links(run: Players, target: Domain) -> dict[str, float]:
-    """The four measures, always on the same pairs. `target` pairs held-out pictures by their true labels.
+    """Return the AUROCs `source`, `target`, `classifier` and `domain`, always on the same pairs.
 
-    Without a discriminator there is only the classifier's. `logit` is the mean size of its logits.
+    The argument `target` pairs held-out pictures by their true labels. Without a discriminator, the only
+    AUROC is the classifier's. The result also has `logit`, the mean size of the classifier's logits.
     """
     sources, targets = (
         [domain.batch(domain.sampler(_PAIRS, Dice([number]))) for number in range(_BATCHES)]

@@ -21,16 +21,16 @@ from ..runtime.errors import complete
 
 _SHAPE = ViTConfig(width=96, depth=2, heads=6, mlp_width=192, patch_size=1, image_size=1, layer_scale=True)
 
-# %% ../../nbs/internals/comparison/narrow.ipynb #7cdf9a8d
+# %% ../../nbs/internals/comparison/narrow.ipynb #74d76fa8
 def _principal_components(rows: Tensor) -> Callable[[Tensor], Tensor]:
-    """A projection onto the widest directions of `rows`, which gives them a mean variance of 1."""
+    """Return a projection onto the widest directions of `rows`, which gives them a mean variance of 1."""
     mean, (variances, axes) = rows.mean(dim=0), torch.linalg.eigh(rows.T.cov())
     basis = axes[:, -_SHAPE.width :] / variances[-_SHAPE.width :].mean().sqrt()
     return lambda tokens: (tokens - mean) @ basis
 
 
 class NarrowTrunk(Trunk):
-    """The `wide` trunk's pictures as narrow tokens, in a projection that is fitted to the `sample`."""
+    """A trunk that narrows the tokens of a `wide` one, by a projection that is fitted to the `sample`."""
 
     def __init__(self, wide: Trunk, sample: Sequence[Picture]) -> None:
         super().__init__(wide.embedder, blocks=1)
@@ -43,7 +43,7 @@ class NarrowTrunk(Trunk):
         self.widths = [_SHAPE.width, patches.shape[1] * _SHAPE.width]
 
     def _wide_tokens(self, described: Embedded) -> tuple[Tensor, Tensor]:
-        """The class token and the patches, each `(pictures, tokens, width)`."""
+        """Return the class token and the patches, each `(pictures, tokens, width)`."""
         tokens, depth = (
             described.summaries.unflatten(1, (-1, self._wide.widths[0])),
             len(self.embedder.widths),
@@ -51,7 +51,7 @@ class NarrowTrunk(Trunk):
         return self._norm(tokens[:, depth - 1 : depth].float()), tokens[:, depth:].float()
 
     def vit(self) -> ViT:
-        """A ViT whose last block is the new one. It is the same every time."""
+        """Return a narrow ViT whose last block is the one to train. It is the same every time."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             vit = ViT(_SHAPE)
@@ -63,7 +63,7 @@ class NarrowTrunk(Trunk):
     def describe(
         self, pictures: Sequence[Picture], keep: bool = True
     ) -> tuple[Embedded, dict[Picture, UnreadablePictureError]]:
-        """Each picture's narrow tokens, side by side. They are kept in memory for the next run."""
+        """Return the readable pictures' narrow tokens, which stay in memory, and the others' errors."""
         new, faults = self._wide.describe([each for each in pictures if each not in self._narrowed], keep)
         classes, patches = self._wide_tokens(new)
         tokens = torch.cat([self._of_class(classes), self._of_patches(patches)], dim=1)
@@ -73,6 +73,6 @@ class NarrowTrunk(Trunk):
         return replace(new, pictures=readable, summaries=rows, clutter=torch.zeros(len(rows))), faults
 
     def inputs(self, described: Embedded) -> Inputs:
-        """A function from indices to `(pictures, 17, 96)` tokens, on the device."""
+        """Return a function from indices to `(pictures, 17, 96)` tokens, on the device."""
         tokens = described.summaries.unflatten(1, (-1, _SHAPE.width))
         return lambda indices: send(tokens[indices], self.embedder.compute.device)

@@ -15,9 +15,9 @@ from .judge import Judge, Seen
 _CLASSES, _REFERENCES = 3, 2
 _VOTERS, _SHARPNESS, _RIDGE = 32, 3, 0.3
 
-# %% ../../nbs/internals/comparison/references.ipynb #7fef8116
+# %% ../../nbs/internals/comparison/references.ipynb #b4208a30
 def _votes(photos: Tensor, references: Tensor, labels: Tensor) -> Tensor:
-    """`(photos, classes)`, from directions. Each photo's favorite class has 0, and the others less."""
+    """Return `(photos, classes)` votes from unit directions. A photo's favorite class has 0, others less."""
     cosines, voters = (photos @ references.T).topk(min(_VOTERS, len(references)))
     among = (_SHARPNESS * (references[voters] @ references[voters].mT - 1)).exp()
     among.diagonal(dim1=1, dim2=2).add_(_RIDGE)
@@ -26,9 +26,9 @@ def _votes(photos: Tensor, references: Tensor, labels: Tensor) -> Tensor:
     sums = torch.zeros(len(photos), len(counts)).scatter_add_(1, labels[voters], weights)
     return (sums - sums.amax(dim=1, keepdim=True)) * counts.min() / counts.max()
 
-# %% ../../nbs/internals/comparison/references.ipynb #8fb8dd92
+# %% ../../nbs/internals/comparison/references.ipynb #b804499a
 def _shortlist(photos: Tensor, references: Tensor, labels: Tensor, closeness: Tensor) -> Tensor:
-    """A mask of the pairs that go through the network: `(photos, references)`."""
+    """Return a mask of the pairs that go through the network, `(photos, references)`."""
     cosines, wanted = photos @ references.T, torch.zeros(len(photos), len(references), dtype=torch.bool)
     for classes in closeness.topk(min(_CLASSES, closeness.shape[1])).indices.T:
         is_member = labels == classes[:, None]
@@ -40,9 +40,9 @@ def _shortlist(photos: Tensor, references: Tensor, labels: Tensor, closeness: Te
 def class_logits(
     judge: Judge, photos: Seen, references: Seen, labels: Tensor, shortlist: bool = True
 ) -> Tensor:
-    """`(photos, classes)`, for references with these class indices. Minus infinity outside the shortlist.
+    """Return `(photos, classes)` logits, given references whose class indices are `labels`.
 
-    A judge whose score does not come from the cosine has no shortlist.
+    A class outside the shortlist has minus infinity. A judge without `from_cosine` has no shortlist.
     """
     means = normalize(one_hot(labels).float().T @ references.directions)
     found = []

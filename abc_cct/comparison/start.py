@@ -19,17 +19,17 @@ from .pairs import ByLabel, PairSampler
 from ..runtime.dice import Dice
 from ..scoring.projection import Projection, weigh_summaries
 
-# %% ../../nbs/internals/comparison/start.ipynb #32139b1b
+# %% ../../nbs/internals/comparison/start.ipynb #c031d683
 @dataclass(frozen=True)
 class Start:
-    """`projection` gives a description's direction, and `logits` turns a cosine of two into a logit."""
+    """A score that needs no network: the cosine of two descriptions after a `projection`, on a line."""
 
     projection: Projection
     scale: float
     bias: float
 
     def logits(self, cosines: Tensor) -> Tensor:
-        """The starting score, before the sigmoid."""
+        """Return the logits of pairs with these `cosines`. Their sigmoid is the score."""
         return self.scale * cosines + self.bias
 
 
@@ -42,9 +42,9 @@ def _calibrated(projection: Projection, directions: Tensor, labels: Tensor) -> S
     line = LogisticRegression().fit(cosines[:, None], same)
     return Start(projection, float(line.coef_[0, 0]), float(line.intercept_[0]))
 
-# %% ../../nbs/internals/comparison/start.ipynb #12ee837f
+# %% ../../nbs/internals/comparison/start.ipynb #eb9d56a2
 def _some_of_each(labels: Tensor) -> Tensor:
-    """A few thousand rows at most, from classes that have two."""
+    """Return the indices of a few thousand rows at most, from classes that have two or more."""
     classes = labels.argsort(stable=True).split(labels.bincount().tolist())
     each = max(8, 2048 // len(classes))
     return torch.cat([rows[: each if len(rows) > 1 else 0] for rows in classes[:512]])
@@ -52,7 +52,7 @@ def _some_of_each(labels: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def _part_weights(descriptions: Tensor, labels: Tensor, widths: Sequence[int]) -> Tensor:
-    """A weight for each part, summing to 1. Without two classes of two pictures, all weigh the same."""
+    """Return a weight for each part, summing to 1. Without two classes of two pictures, all are equal."""
     rows, weights = _some_of_each(labels), torch.zeros(len(widths), requires_grad=True)
     found, classes = labels[rows].unique(return_inverse=True)
     if len(found) > 1:
@@ -67,7 +67,7 @@ def _part_weights(descriptions: Tensor, labels: Tensor, widths: Sequence[int]) -
             optimizer.step()
     return weights.detach().softmax(dim=0)
 
-# %% ../../nbs/internals/comparison/start.ipynb #52311959
+# %% ../../nbs/internals/comparison/start.ipynb #4d63d65c
 def fit_start(
     source: Tensor,
     source_labels: Tensor,
@@ -76,7 +76,10 @@ def fit_start(
     widths: Sequence[int],
     sampler: PairSampler | None,
 ) -> tuple[Start, PairSampler]:
-    """From descriptions; `labels` are of the target's first. Pairs are mined unless a `sampler` is given."""
+    """Fit a start to descriptions of the source and the target, and return it with a sampler of target pairs.
+
+    `labels` belong to the target's first pictures. If a `sampler` is given, it is returned and none is mined.
+    """
     weights = _part_weights(source, source_labels, widths)
     projection = weigh_summaries(torch.cat([source, target]), widths, weights)
     if sampler is None:

@@ -20,9 +20,9 @@ from .start import Start
 from ..nets.vit import ViT, ViTConfig
 from ..runtime.devices import choose_compute, send
 
-# %% ../../nbs/internals/comparison/toy.ipynb #4dc5a8c8
+# %% ../../nbs/internals/comparison/toy.ipynb #387739de
 def toy_task(seed: int = 0, device: str = "cpu") -> tuple[ViT, Domains]:
-    """A ViT and its domains. The target is paired at random, and `taught` is the target with its labels."""
+    """Return a tiny ViT and its domains. `target` is paired at random, and `taught` by its true labels."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         vit = ViT(ViTConfig(width=16, depth=2, heads=2, mlp_width=32, patch_size=4, image_size=4))
@@ -35,9 +35,9 @@ def toy_task(seed: int = 0, device: str = "cpu") -> tuple[ViT, Domains]:
     source, held_out, taught = map(labeled, range(3))
     return vit, Domains(source, held_out, Domain(taught.inputs, ByMates(torch.empty(180, 0))), taught)
 
-# %% ../../nbs/internals/comparison/toy.ipynb #820d72b2
+# %% ../../nbs/internals/comparison/toy.ipynb #b7ca3c31
 def toy_judge(network: Callable[[Tensor, Tensor], Tensor], degrees: Sequence[float]) -> tuple[Judge, Seen]:
-    """A judge with this `network`, and pictures in these directions."""
+    """Return a judge with this `network`, and pictures in these directions."""
     stand_in: Any = SimpleNamespace(embedder=SimpleNamespace(compute=choose_compute("cpu", "float32")))
     angles = torch.tensor(degrees).deg2rad()
     seen = Seen(lambda rows: rows + 1.0, torch.stack([angles.cos(), angles.sin()], dim=1))

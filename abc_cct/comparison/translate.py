@@ -30,10 +30,14 @@ from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import Compute, choose_compute
 from ..runtime.errors import InputError, check_choice, warn
 
-# %% ../../nbs/internals/comparison/translate.ipynb #54a4d311
+# %% ../../nbs/internals/comparison/translate.ipynb #82c1fdaf
 @dataclass(frozen=True)
 class CCTConfig(LoopConfig):
-    """Every setting. `mates` says what half of the unlabeled pictures meet: `mined`, `self` or `random`."""
+    """All the settings of a comparator's training.
+
+    `mates` says how half of the target's pairs are made: `mined`, `self` or `random`. With `from_cosine`, the
+    classifier's logit is added to the start's. With `votes`, a photo's nearest references help to name it.
+    """
 
     backbone: str = DEFAULT_BACKBONE
     size: int = 224
@@ -46,7 +50,7 @@ class CCTConfig(LoopConfig):
         check_choice("mates", self.mates, ("mined", "self", "random"))
 
     def trunk(self, device: str, precision: str) -> Trunk:
-        """Load the backbone, and refuse one that these settings do not fit."""
+        """Load the backbone and return its trunk. Refuse a backbone that these settings do not fit."""
         stage = last_frozen_stage(self.blocks)
         trunk = Trunk(Embedder(self.backbone, self.size, device, precision, patch_stage=stage), self.blocks)
         check_shape(trunk.vit_config, self.cross_heads, self.blocks)
@@ -73,10 +77,10 @@ CONFIGS["released"] = replace(
     CONFIGS["paper"], absolute=True, shared_attention=True, mates="self", warmup=0.05, warmup_rate=2e-5
 )
 
-# %% ../../nbs/internals/comparison/translate.ipynb #2a9ab7dc
+# %% ../../nbs/internals/comparison/translate.ipynb #1774e014
 @dataclass(frozen=True)
 class TranslationData:
-    """A described source, and a target whose catalog may be empty."""
+    """The source and the target as the trunk describes them. The target's catalog may be empty."""
 
     source: TrainingSet[Embedded]
     target: TrainingSet[Embedded]
@@ -85,7 +89,7 @@ class TranslationData:
     def read(
         cls, source: Labeled, labeled: Labeled, pool: Sequence[Picture], trunk: Trunk
     ) -> "TranslationData":
-        """Describe the pictures, and refuse too few."""
+        """Return the pictures as the `trunk` describes them. Refuse a source or target that is too small."""
         check_disjoint(source.labels, labeled.labels)
         if len({*labeled.labels}) == 1:
             warn("labels of one class cannot show what differs: label two classes or more")
@@ -99,14 +103,14 @@ class TranslationData:
         return cls(gather_training_set(source, [], trunk.describe, trunk.describe), target)
 
     def job(self) -> dict[str, Any]:
-        """What a resumed run must share."""
+        """Return the digests and labels that a resumed run must share with the saved one."""
         parts = {"source": self.source.catalog, "labeled": self.target.catalog, "pool": self.target.pool}
         labels = {"labels": [self.source.labels.tolist(), self.target.labels.tolist()]}
         return {name: joint_digest(part.pictures) for name, part in parts.items()} | labels
 
-# %% ../../nbs/internals/comparison/translate.ipynb #eb9a7878
+# %% ../../nbs/internals/comparison/translate.ipynb #177179a3
 def make_domains(data: TranslationData, trunk: Trunk, config: CCTConfig) -> tuple[Start, Domains]:
-    """Solve the start, and pair each part of the data."""
+    """Return the fitted start, and the domains that say how each part of the data is paired."""
     classes, labels, target = data.source.labels, data.target.labels, data.target.catalog + data.target.pool
     held = hold_out(classes)
     if len(classes[held].unique()) < 2:
@@ -127,10 +131,10 @@ def make_domains(data: TranslationData, trunk: Trunk, config: CCTConfig) -> tupl
         alone=Domain(unlabeled.inputs, ByMates(selves)),
     )
 
-# %% ../../nbs/internals/comparison/translate.ipynb #e385b31b
+# %% ../../nbs/internals/comparison/translate.ipynb #f9ceb8f6
 @dataclass(frozen=True)
 class Trained:
-    """What a run leaves: see `Translation` for `losses` and `collapse`."""
+    """A finished run: its settings, its judge, each step's two losses, and any collapse that was found."""
 
     config: CCTConfig
     judge: Judge
@@ -141,7 +145,7 @@ class Trained:
 def set_up(
     data: TranslationData, trunk: Trunk, config: CCTConfig, compute: Compute
 ) -> tuple[Translation, Judge]:
-    """A run before its first step, and a judge that follows it as it trains."""
+    """Return a run before its first step, and a judge that follows it as it trains."""
     start, domains = make_domains(data, trunk, config)
     run = Translation(trunk.vit(), domains, config, compute)
     return run, Judge(trunk, start, run.classifier, config.from_cosine, bool(config.votes))
@@ -156,7 +160,7 @@ def translate(
     precision: str = "auto",
     checkpoint: Checkpoint | None = None,
 ) -> Trained:
-    """Train CCT-Net to its last step."""
+    """Train a comparator to its last step, and return it. A `checkpoint` lets the run stop and resume."""
     trunk = config.trunk(device, precision)
     data = TranslationData.read(source, labeled, pool, trunk)
     run, judge = set_up(data, trunk, config, choose_compute(device, precision, training=True))

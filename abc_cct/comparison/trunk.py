@@ -23,14 +23,17 @@ from ..runtime.errors import InputError, complete
 Inputs: TypeAlias = Callable[[Tensor], Tensor]
 _GRID = 4
 
-# %% ../../nbs/internals/comparison/trunk.ipynb #f75d39d2
+# %% ../../nbs/internals/comparison/trunk.ipynb #fe81a64b
 def last_frozen_stage(blocks: int | None) -> int:
-    """The `patch_stage` for the embedder of a trunk that so many `blocks` follow."""
+    """Return the embedder's `patch_stage` for a trunk that is followed by so many trained `blocks`."""
     return -1 - (blocks or 0)
 
 
 class Trunk:
-    """Prepares pictures for the last `blocks` of a ViT. `widths` are those of a description's parts."""
+    """The frozen part of a ViT, which prepares pictures for its last `blocks`, or for all if that is `None`.
+
+    `widths` has the number of channels in each part of a description.
+    """
 
     def __init__(self, embedder: Embedder, blocks: int | None) -> None:
         if not isinstance(embedder.network, ViT):
@@ -42,17 +45,17 @@ class Trunk:
         self.widths = embedder.widths + ([self._grid**2 * embedder.widths[0]] if self._grid else [])
 
     def vit(self) -> ViT:
-        """A fresh copy of the pretrained network, to train."""
+        """Return a fresh copy of the pretrained network, to train."""
         return load_vit(self.embedder.weights)
 
     def describe(
         self, pictures: Sequence[Picture], keep: bool = True
     ) -> tuple[Embedded, dict[Picture, UnreadablePictureError]]:
-        """The readable pictures, and the fault of each other one. With `keep`, they are cached."""
+        """Return the readable pictures' descriptions, and the others' errors. `keep` adds to the cache."""
         return self.embedder.summarize(pictures, grid=self._grid, keep=keep)
 
     def inputs(self, described: Embedded) -> Inputs:
-        """A function from indices to what the trained blocks take, on the device."""
+        """Return a function from indices to what the trained blocks take, on the device."""
         embedder, device = self.embedder, self.embedder.compute.device
         if self._grid:
             tokens, depth = described.summaries.unflatten(1, (-1, self.widths[0])), len(embedder.widths)

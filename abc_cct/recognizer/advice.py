@@ -38,7 +38,7 @@ def _from_labels(found: Diagnosis) -> Iterator[Advice]:
         reason = "They have labeled photos, but are not in the catalog."
         yield Advice("Add these products, or mend their names", reason, foreign)
 
-# %% ../../nbs/internals/recognizer/advice.ipynb #f5ead270
+# %% ../../nbs/internals/recognizer/advice.ipynb #c3ad3241
 _STANDINGS = {
     "none": (
         "Photograph these, or give them a second catalog picture",
@@ -75,7 +75,7 @@ def _from_record(found: Diagnosis) -> Iterator[Advice]:
 
 
 def advise(found: Diagnosis) -> list[Advice]:
-    """What the user should do next."""
+    """Return what the user should do next about this diagnosis, the most serious thing first."""
     advice = [*_from_labels(found), *_from_record(found)]
     if twins := [label for pair in found.pairs if pair.value > 0.5 for label in pair[:2]]:
         reason = "Each looks very like another product. Add a picture of the side on which they differ."

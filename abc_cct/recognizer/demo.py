@@ -16,9 +16,9 @@ from ..runtime.files import write_atomically
 
 _MARKER = "ABOUT-THIS-DEMO.txt"
 
-# %% ../../nbs/internals/recognizer/demo.ipynb #414869a8
+# %% ../../nbs/internals/recognizer/demo.ipynb #93386113
 def run_demo(folder: Path, recognizer: Recognizer, products: int = 18) -> dict[str, dict[str, Any]]:
-    """Write a turntable, its model and a report. Returns the evaluation without and with the pool."""
+    """Write drawn products, their model and a report. Return the evaluations without and with the pool."""
     if any(folder.glob("*")) and not (folder / _MARKER).exists():
         raise InputError(f"{folder} exists and is not a demo, so it will not be overwritten")
     write_atomically(folder / _MARKER, b"Drawn by `abc-cct demo`, which overwrites this folder's files.\n")

@@ -28,7 +28,7 @@ from ..runtime.errors import InputError, InputWarning, warn
 from ..scoring.gallery import match_gallery
 from ..scoring.metrics import evaluation
 
-# %% ../../nbs/internals/recognizer/diagnosis.ipynb #c02b7e6b
+# %% ../../nbs/internals/recognizer/diagnosis.ipynb #42292f3e
 class Pair(NamedTuple):
     """Two products, with their likeness or with how often the first was taken for the second."""
 
@@ -38,7 +38,7 @@ class Pair(NamedTuple):
 
 
 def _likeness(predictor: Predictor) -> Tensor:
-    """`(classes, classes)`."""
+    """Return the likeness of every two products, `(classes, classes)`."""
     evidence = predictor.patches if predictor.patches and predictor.patch_weight < 1 else predictor.whole
     if isinstance(evidence, LinearEvidence):
         return normalize(evidence.weight) @ normalize(evidence.weight).T
@@ -49,7 +49,7 @@ def _likeness(predictor: Predictor) -> Tensor:
 
 
 def _closest_pairs(predictor: Predictor, count: int = 8) -> list[Pair]:
-    """The most alike products. 0 is a typical pair's likeness, and 1 that of a product with itself."""
+    """Return the most alike products. 0 is a typical pair's likeness, and 1 that of a product with itself."""
     if len(classes := predictor.classes) < 4:  # Too few to have a typical pair.
         return []
     first, second = torch.triu_indices(len(classes), len(classes), 1)
@@ -60,17 +60,17 @@ def _closest_pairs(predictor: Predictor, count: int = 8) -> list[Pair]:
         for value, row in zip(*best, strict=True)
     ]
 
-# %% ../../nbs/internals/recognizer/diagnosis.ipynb #1ec9298f
+# %% ../../nbs/internals/recognizer/diagnosis.ipynb #f2792eec
 @dataclass(frozen=True)
 class Trial:
-    """Labeled photos: each one's true label, as text, and what a predictor said."""
+    """A test on labeled photos: each one's true label, as text, and what a predictor said."""
 
     truth: Sequence[str]
     predictions: Sequence[Prediction]
 
     @cached_property
     def figures(self) -> dict[str, Any]:
-        """As `Recognizer.evaluate` gives them."""
+        """The accuracy and the other figures that `Recognizer.evaluate` returns."""
         guesses = [str(each.label) for each in self.predictions]
         return evaluation(self.truth, guesses, [each.confidence for each in self.predictions])
 
@@ -83,7 +83,11 @@ class Trial:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`trial` is of the model, and `baseline` of its catalog alone. `record` is `None` if it was deleted."""
+    """The facts that a report shows about a model.
+
+    `pairs` are the most alike products. `trial` tests the model on labeled photos, and `baseline` tests its
+    catalog alone. `record` is `None` if it was deleted.
+    """
 
     recipe: str
     classes: list[Label]
@@ -118,15 +122,18 @@ class Diagnosis:
         return statistics.median(counts) if counts and self.had_pool else 0
 
     def standing(self, label: Label) -> str:
-        """`none`, `few` (under a third of the usual photos), `many` (over twice), or an empty string."""
+        """Return how a product's number of pool photos compares with the usual number.
+
+        The result is `none`, `few` (under a third), `many` (over twice), or else an empty string.
+        """
         count, usual = len(self.photos[label]), self.usual_count
         if not (count and usual):
             return "none" if usual else ""
         return "few" if count < usual / 3 else "many" if count > 2 * usual + 2 else ""
 
-# %% ../../nbs/internals/recognizer/diagnosis.ipynb #2d4d2964
+# %% ../../nbs/internals/recognizer/diagnosis.ipynb #92f2fe3a
 def _distinct(labeled: Labeled, record: Record | None) -> Labeled:
-    """Without exact copies, and with a word on pictures that the `record` shows were trained on."""
+    """Return the pictures without exact copies. Warn of those that the `record` shows were trained on."""
     rows: dict[tuple[str, Label], int] = {}
     unreadable = []
     for row, (picture, label) in enumerate(zip(labeled.pictures, labeled.labels, strict=True)):
@@ -148,7 +155,7 @@ def _distinct(labeled: Labeled, record: Record | None) -> Labeled:
 
 
 def try_on(predictor: Predictor, labeled: Labeled, embedder: Embedder, record: Record | None = None) -> Trial:
-    """Recognize labeled photos, each once. Unreadable ones are named and left out."""
+    """Recognize each labeled photo once, and return the trial. Unreadable ones are named and left out."""
     labeled = _distinct(labeled, record)
     if foreign := sorted({*map(str, labeled.labels)} - {*map(str, predictor.classes)}):
         warn(f"labels that are not in the catalog count as wrong: {', '.join(foreign)}")
@@ -165,7 +172,7 @@ def try_on(predictor: Predictor, labeled: Labeled, embedder: Embedder, record: R
 
 
 def diagnose(model: Model, labeled: Labeled | None, embedder: Embedder) -> Diagnosis:
-    """What a report shows. With `labeled` photos, the model and its baseline are both tried on them."""
+    """Return the model's diagnosis. Any `labeled` photos test both the model and its catalog alone."""
     trial = try_on(model.predictor, labeled, embedder, model.record) if labeled else None
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given just now.
         baseline = try_on(model.baseline, labeled, embedder) if labeled and model.baseline else None

@@ -21,11 +21,11 @@ from .predictor import Prediction, Predictor
 
 _CELLS = 7
 
-# %% ../../nbs/internals/recognizer/explanation.ipynb #6ae9944a
+# %% ../../nbs/internals/recognizer/explanation.ipynb #e421543e
 def _what_matched(
     photo: Picture, predictor: Predictor, embedder: Embedder
 ) -> tuple[Prediction, NDArray[np.float64]]:
-    """The prediction, and for each class what each cell adds to its logit: `(classes, 7, 7)`."""
+    """Return the prediction, and what each cell adds to each class's logit, `(classes, 7, 7)`."""
     square = letterbox(photo.decode(at_least=embedder.size), embedder.size)
     blurred = np.asarray(Image.fromarray(square).filter(ImageFilter.GaussianBlur(embedder.size / 5)))
     edges = np.linspace(0, embedder.size, _CELLS + 1).astype(int)
@@ -47,9 +47,9 @@ def _what_matched(
         covers[row : row + 2, column : column + 2] += 1
     return results[0], total / covers
 
-# %% ../../nbs/internals/recognizer/explanation.ipynb #d2cd7d93
+# %% ../../nbs/internals/recognizer/explanation.ipynb #7b7f9745
 def plot_explanation(photo: Picture, predictor: Predictor, embedder: Embedder, found: Diagnosis) -> Figure:
-    """The photo, and each top product's picture above the photo lit where it speaks for that product."""
+    """Return a figure of the photo, its likeliest products, and the parts of it that speak for each."""
     prediction, maps = _what_matched(photo, predictor, embedder)
     top = [(prediction.label, prediction.confidence), *prediction.alternatives]
     square = letterbox(photo.decode(224), 224)

@@ -22,9 +22,9 @@ from ..runtime.errors import InputError
 
 _COLORS = {"": "#4477aa", "few": "#cc7700", "none": "#cc7700", "many": "#aa3377"}
 
-# %% ../../nbs/internals/recognizer/figures.ipynb #f42a82d4
+# %% ../../nbs/internals/recognizer/figures.ipynb #e4fa64a9
 def as_png(figure: Figure, dpi: int = 80) -> bytes:
-    """The figure as a file's content."""
+    """Return the figure as the content of a PNG file."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The font does not have every script.
         figure.savefig(png := io.BytesIO(), format="png", dpi=dpi, metadata={"Software": None})
@@ -42,7 +42,7 @@ class NotebookFigure(Figure):
 
 
 def short(label: Label, most: int = 28) -> str:
-    """A label for a figure: cut in the middle if it is long, and never read as mathematics."""
+    """Return a label for a figure, cut in the middle if it is long, and never read as mathematics."""
     text = str(label)
     return (text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}").replace("$", r"\$")
 
@@ -54,13 +54,13 @@ def _axes(height: float = 2.6) -> tuple[Figure, Axes]:
 
 
 def catalog_picture(found: Diagnosis, label: Label) -> Image.Image | None:
-    """A product's thumbnail, if the record has one."""
+    """Return the thumbnail of a product's catalog picture, or `None` if the record has none."""
     encoded = found.covers.get(str(label))
     return Image.open(io.BytesIO(base64.b64decode(encoded))) if encoded else None
 
-# %% ../../nbs/internals/recognizer/figures.ipynb #65dfb7da
+# %% ../../nbs/internals/recognizer/figures.ipynb #7b111c88
 def plot_pseudo_labels(found: Diagnosis) -> Figure:
-    """How many pool photos had been fed at each step of `fit`, and how many had a pseudo-label."""
+    """Return a figure of how many pool photos were fed, and how many pseudo-labeled, at each step."""
     (figure, axes), history = _axes(), found.record.history if found.record else []
     steps, fed = [each.step + 1 for each in history], np.array([each.fed for each in history])
     labeled = fed * [each.pseudo_labeled or 0 for each in history]
@@ -73,7 +73,7 @@ def plot_pseudo_labels(found: Diagnosis) -> Figure:
 
 
 def plot_shares(found: Diagnosis) -> Figure:
-    """How many photos each product drew, the most first. Unusual ones are colored."""
+    """Return a bar chart of how many photos each product drew, the most first. Unusual ones are colored."""
     (figure, axes), order = _axes(), sorted(found.classes, key=lambda label: -len(found.photos[label]))
     counts = [len(found.photos[label]) for label in order]
     colors = [_COLORS[found.standing(label)] for label in order]
@@ -89,7 +89,7 @@ def plot_shares(found: Diagnosis) -> Figure:
 
 
 def plot_confusions(found: Diagnosis, most: int = 8) -> Figure:
-    """The most frequent mistakes on the labeled photos."""
+    """Return a bar chart of the `most` commonest mistakes on the labeled photos."""
     if not found.trial:
         raise InputError("confusions need labeled photos: give them to diagnose")
     pairs = found.trial.confusions[:most]

@@ -59,10 +59,10 @@ def _as_network(predictor: Predictor, embedder: Embedder) -> Classifier:
     network.head.bias.copy_(-baseline / predictor.temperature)
     return network
 
-# %% ../../nbs/internals/recognizer/finetune.ipynb #e653b67a
+# %% ../../nbs/internals/recognizer/finetune.ipynb #7582c670
 @dataclass(frozen=True)
 class FinetuneConfig(CurriculumConfig):
-    """The rate is a usual one for a pretrained ViT under SGD, and has not been tuned."""
+    """The settings of `finetune`. The rate is a usual one for a pretrained ViT under SGD, and is untuned."""
 
     steps: int = 300
     learning_rate: float = 0.001
@@ -78,7 +78,7 @@ def fit_finetune(
     compute: Compute,
     checkpoint: Checkpoint | None = None,
 ) -> tuple[Embedder, Predictor, Record]:
-    """An embedder with the trained backbone, and the predictor and record that `fast` makes with it."""
+    """Return an embedder with the trained backbone, and the predictor and record that `fast` then makes."""
     views = read_views(catalog, pool, embedder)
     predictor, record = fit_fast(views)
     found = views.data

@@ -24,7 +24,7 @@ from .views import project_patches
 from ..runtime.errors import check_choice, warn
 from ..scoring.projection import whiten_summaries
 
-# %% ../../nbs/internals/recognizer/ordering.ipynb #cfbddf22
+# %% ../../nbs/internals/recognizer/ordering.ipynb #944088bb
 def _learned_distance(name: str, catalog: list[Picture], pool: list[Picture], embedder: Embedder) -> Distance:
     embedded, faults = embedder.summarize(catalog + pool, "always" if name == "patch" else "never")
     for picture, fault in faults.items():
@@ -50,7 +50,10 @@ def make_order(
     descriptor: str = "akaze",
     seed: int = 0,
 ) -> Tensor:
-    """The pool's indices in order. `pictures` has the catalog first; `learned` gives a network's distance."""
+    """Return the pool's indices in feeding order, by the named `distance`.
+
+    `pictures` has the catalog first. `learned` is called to make a distance that needs a network.
+    """
     if distance == "random":
         return random_order(len(pictures) - len(labels), seed)
     if distance == "angle":
@@ -58,7 +61,7 @@ def make_order(
     chosen = KeypointDistance(pictures, descriptor) if distance == "local" else learned()
     return grow_bags(chosen, labels, set_distance)[0]
 
-# %% ../../nbs/internals/recognizer/ordering.ipynb #498b4610
+# %% ../../nbs/internals/recognizer/ordering.ipynb #393fd492
 def _by_content(picture: Picture) -> tuple[str, str]:
     try:
         return picture.digest, picture.name
@@ -76,7 +79,7 @@ def order_pool(
     embedder: Embedder | None = None,
     seed: int = 0,
 ) -> list[Picture]:
-    """The pool in feeding order. `descriptor` is for `local`, and `embedder` for `global` and `patch`.
+    """Return the pool in feeding order. `descriptor` is for `local`, and `embedder` for `global` and `patch`.
 
     In place of a name, `distance` may make one from the catalog's and the pool's pictures, as
     `Comparator.distance` does.

@@ -20,10 +20,10 @@ from ..nets.embedding import Embedder, Features
 from ..scoring.fusion import fuse
 from ..scoring.projection import Projection
 
-# %% ../../nbs/internals/recognizer/predictor.ipynb #79ebef20
+# %% ../../nbs/internals/recognizer/predictor.ipynb #9ae9127d
 @dataclass(frozen=True)
 class Evidence:
-    """From one kind of backbone feature to a score for each class.
+    """A projection and a discriminant, which turn one kind of features into a score for each class.
 
     For patches, `usual` has the tokens of a few catalog pictures, so `add` can tell a part from a backdrop.
     """
@@ -33,12 +33,12 @@ class Evidence:
     usual: Tensor | None = None
 
     def scores(self, tokens: Tensor) -> Tensor:
-        """One photo's `(tokens, channels)` to `(1, classes)`."""
+        """Return the `(1, classes)` scores of one photo's `(tokens, channels)` features."""
         by_template = self.discriminant.template_scores(self.projection(tokens)[None])
         return self.discriminant.class_scores(by_template)
 
     def familiarity(self, summary: Tensor) -> float:
-        """The share of a photo that the projection explains."""
+        """Return the share of a photo's summary that the projection explains, from 0 to 1."""
         return float(self.projection.explained(summary))
 
 
@@ -55,11 +55,11 @@ class LinearEvidence:
     rise: Tensor
 
     def scores(self, summary: Tensor) -> Tensor:
-        """`(1, channels)` to `(1, classes)` logits."""
+        """Return the `(1, classes)` logits of one photo's `(1, channels)` summary."""
         return summary[:, -self.weight.shape[1] :].float() @ self.weight.T + self.bias
 
     def familiarity(self, summary: Tensor) -> float:
-        """A head drops nothing."""
+        """Return 1, since a head has no projection that could drop part of a photo."""
         return 1.0
 
 
@@ -79,7 +79,7 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/recognizer/predictor.ipynb #ac1f39b3
+# %% ../../nbs/internals/recognizer/predictor.ipynb #172afc08
 @dataclass(frozen=True)
 class Predictor:
     """A fitted recognizer without its backbone."""
@@ -92,7 +92,7 @@ class Predictor:
     patch_weight: float = 0.0
 
     def predict(self, name: str, photo: Features) -> Prediction:
-        """A photo is scored alone, so no other can affect it."""
+        """Return the prediction for one photo's features. No other photo can affect it."""
         scores = self.whole.scores(photo.summary[None])
         if self.patches and photo.patches is not None:
             patch_scores = self.patches.scores(photo.patches.flatten(0, 1))
@@ -107,7 +107,7 @@ class Predictor:
     def recognize(
         self, photos: Sequence[Picture], embedder: Embedder, *, keep: bool = False
     ) -> Iterator[Prediction | UnreadablePictureError]:
-        """Each photo's result or fault. Only `keep` adds to the cache: serving must not fill a disk."""
+        """Yield each photo's prediction, or its error. Features are cached on disk only with `keep`."""
         stream = embedder.stream(photos, "cluttered" if self.patches else "never", keep=keep)
         for photo, features in zip(photos, stream, strict=True):
             yield self.predict(photo.name, features) if isinstance(features, Features) else features

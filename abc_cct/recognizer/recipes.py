@@ -38,10 +38,10 @@ from ..runtime.errors import InputError, InputWarning, check_choice
 _TRAINING = ["steps", "learning_rate", "batch_size", "seed"]
 _OPTIONS = {"fast": [], "finetune": _TRAINING, "paper": [*_TRAINING, "distance", "pretrained", "config"]}
 
-# %% ../../nbs/internals/recognizer/recipes.ipynb #e677ab5b
+# %% ../../nbs/internals/recognizer/recipes.ipynb #7ea81d43
 @dataclass(frozen=True)
 class Recipe:
-    """The settings of a `Recognizer`, checked. `None` stands for the recipe's default."""
+    """The checked settings of a `Recognizer`. `None` stands for the recipe's default."""
 
     recipe: str = "fast"
     backbone: str | os.PathLike[str] | None = None
@@ -79,7 +79,7 @@ class Recipe:
         }
 
     def settings(self) -> dict[str, Any]:
-        """What a saved model remembers."""
+        """Return what a saved model remembers: the recipe's name, and the training options that were set."""
         return {"recipe": self.recipe, **self._given()}
 
     def _config(self) -> dict[str, Any]:
@@ -91,7 +91,7 @@ class Recipe:
         return config
 
     def _paper_config(self, checkpoint: Checkpoint | None) -> PaperConfig:
-        """Random weights are not worth freezing, and a resumed run goes on as it began."""
+        """Return the settings of `paper`. By default a resumed run stays frozen or not, as it began."""
         saved = checkpoint.saved_job() if checkpoint else {}
         is_frozen = saved.get("shrinkage") if saved else self.pretrained
         return replace(CONFIGS[self.config or ("frozen" if is_frozen else "published")], **self._config())
@@ -118,7 +118,7 @@ class Recipe:
     def fit(
         self, catalog: Labeled, pool: Sequence[Picture], checkpoint: Checkpoint | None = None
     ) -> tuple[Model, Embedder]:
-        """The model with all that a report needs, and the embedder to serve it with."""
+        """Train, and return the model with all that a report needs, and the embedder that it reads with."""
         embedder, predictor, record = self._train(catalog, pool, checkpoint)
         record, baseline = illustrated(record, catalog, pool), None
         if record.photos and not self.trains:  # A trained backbone has seen the pool.

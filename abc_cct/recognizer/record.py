@@ -21,7 +21,7 @@ from ..data.collections import Label
 from ..learners.learner import Progress
 from ..learners.training_set import TrainingSet
 
-# %% ../../nbs/internals/recognizer/record.ipynb #a92484d6
+# %% ../../nbs/internals/recognizer/record.ipynb #e2a77b3a
 @dataclass(frozen=True)
 class FedPhoto:
     """A pool photo, with the SHA-256 of its content. A stranger's `label` is `None`."""
@@ -45,13 +45,13 @@ class Record:
     thumbnails: dict[str, str] = field(default_factory=dict, repr=False)
 
     def followed_by(self, later: "Record") -> "Record":
-        """With the pool of an `add`. A photo that was in both keeps its later verdict."""
+        """Return this record with the pool of a later `add`. A photo that is in both gets its later label."""
         again = {photo.digest for photo in later.photos}
         photos = [photo for photo in self.photos if photo.digest not in again] + later.photos
         return replace(self, photos=photos, skipped=[*dict.fromkeys(self.skipped + later.skipped)])
 
     def without(self, labels: Container[Label | None]) -> "Record":
-        """With no trace of these products' pictures."""
+        """Return this record without the pictures and thumbnails of these products."""
         photos = [each for each in self.photos if each.label not in labels]
         catalog = [each for each in self.catalog if each.label not in labels]
         kept = {each.digest for each in photos + catalog}
@@ -59,13 +59,13 @@ class Record:
         return replace(self, photos=photos, catalog=catalog, thumbnails=thumbnails)
 
     def shares(self, classes: Sequence[Label]) -> dict[Label | None, float]:
-        """Each product's estimated share of the pool, and that of strangers under `None`."""
+        """Return each product's estimated share of the pool, and that of strangers under `None`."""
         counts = Counter(photo.label for photo in self.photos)
         return {label: counts[label] / max(1, len(self.photos)) for label in [*classes, None]}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Record":
-        """The inverse of `dataclasses.asdict`."""
+        """Return the record that `dataclasses.asdict` turned into these `fields`."""
         photos, catalog = (
             [FedPhoto(**each) for each in fields.get(part, [])] for part in ("photos", "catalog")
         )
@@ -74,7 +74,7 @@ class Record:
 
 
 def portable_names(names: Sequence[str]) -> list[str]:
-    """The `names` without the folders that they all share."""
+    """Return the `names` without the folders that they all share."""
     parts = [Path(os.path.normpath(Path(name).absolute())).parts[1:] for name in names]
     levels = zip(*(each[:-1] for each in parts), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
@@ -82,7 +82,7 @@ def portable_names(names: Sequence[str]) -> list[str]:
 
 
 def make_record(data: TrainingSet[Any], curriculum: Curriculum, pseudo_labels: Tensor) -> Record:
-    """From a finished run, and each pool picture's class index or -1."""
+    """Return the record of a finished run. `pseudo_labels` has each pool photo's class index, or -1."""
     order = [*dict.fromkeys([*curriculum.fed.tolist(), *curriculum.waiting.tolist(), *range(len(data.pool))])]
     pictures = [data.pool.pictures[index] for index in order]
     names = portable_names([picture.name for picture in pictures + data.skipped])

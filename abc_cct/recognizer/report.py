@@ -21,7 +21,7 @@ from ..runtime.errors import InputError
 from ..runtime.files import check_writable, write_atomically
 from ..scoring.metrics import format_accuracy
 
-# %% ../../nbs/internals/recognizer/report.ipynb #ad08c2dd
+# %% ../../nbs/internals/recognizer/report.ipynb #1f94bd66
 def _with_code(text: str) -> Markup:
     parts = enumerate(text.split("`"))
     return Markup().join(Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in parts)
@@ -39,12 +39,12 @@ def _render(template: str, found: Diagnosis, **values: Any) -> str:
 
 
 def summary_html(found: Diagnosis) -> str:
-    """The report's first lines, for a notebook."""
+    """Return the report's summary and advice as HTML, for a notebook."""
     return _render(SUMMARY, found, rows={})
 
 
 def check_report_path(path: Path) -> None:
-    """Refuse to replace anything but an earlier report."""
+    """Raise an `InputError` unless `path` is an HTML file that is new, empty or an earlier report."""
     if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report must be an .html file, not {path}")
     if path.exists() and (content := path.read_bytes()) and not content.startswith(REPORT_START.encode()):
@@ -53,7 +53,7 @@ def check_report_path(path: Path) -> None:
 
 
 def write_report(found: Diagnosis, path: Path) -> None:
-    """Write the page, with those figures that the record has something for."""
+    """Write the report to `path`, leaving out the figures for which the record has no data."""
     check_report_path(path)
     plots = {}
     if found.had_pool:

@@ -21,9 +21,9 @@ from .storage import Model
 from .thumbnails import illustrated
 from ..runtime.errors import InputError, warn
 
-# %% ../../nbs/internals/recognizer/revision.ipynb #5eb3cb31
+# %% ../../nbs/internals/recognizer/revision.ipynb #ecd81731
 def _in_terms_of(classes: Sequence[Label], catalog: Labeled) -> Labeled:
-    """The catalog with labels of the same type as `classes`."""
+    """Return the catalog with labels of the same type as `classes`."""
     if isinstance(classes[0], str):
         return Labeled(catalog.pictures, [str(label) for label in catalog.labels])
     for label in catalog.labels:
@@ -33,7 +33,7 @@ def _in_terms_of(classes: Sequence[Label], catalog: Labeled) -> Labeled:
 
 
 def _find_products(classes: Sequence[Label], labels: Collection[Label]) -> set[Label]:
-    """The `classes` that `labels` name. One that is not there is refused, with the nearest names."""
+    """Return the `classes` that `labels` name. One that is not there is refused, with the nearest names."""
     by_text = {str(label): label for label in classes}
     texts = [unicodedata.normalize("NFC", str(label)) for label in labels]
     if unknown := [text for text in texts if text not in by_text]:
@@ -44,7 +44,7 @@ def _find_products(classes: Sequence[Label], labels: Collection[Label]) -> set[L
         raise InputError(f"there is no product {unknown[0]!r}; the nearest are {names}")
     return {by_text[text] for text in texts}
 
-# %% ../../nbs/internals/recognizer/revision.ipynb #ed607c5f
+# %% ../../nbs/internals/recognizer/revision.ipynb #90b0b32c
 def _unlearned(data: TrainingSet[Embedded], record: Record) -> TrainingSet[Embedded]:
     owner, rows = {each.digest: each.label for each in record.catalog}, []
     for row, (picture, index) in enumerate(zip(data.catalog.pictures, data.labels.tolist(), strict=True)):
@@ -59,7 +59,7 @@ def _unlearned(data: TrainingSet[Embedded], record: Record) -> TrainingSet[Embed
 
 
 def _warn_of_shadows(model: Model, learned: Record, new: set[Label]) -> None:
-    """An old product that trained on a new one's photos keeps them, and only a new fit undoes that."""
+    """Warn if old products seem to hold a new one's photos, which only a new fit undoes."""
     photos = model.record.photos if model.record else []
     before = {each.digest for each in photos if each.label is not None}
     if new and (again := sum(each.digest in before for each in learned.photos)):
@@ -71,9 +71,9 @@ def _warn_of_shadows(model: Model, learned: Record, new: set[Label]) -> None:
             f"no pool photo was assigned to {', '.join(map(str, unseen))}; if the pool shows them, fit again"
         )
 
-# %% ../../nbs/internals/recognizer/revision.ipynb #95cd4eeb
+# %% ../../nbs/internals/recognizer/revision.ipynb #eff05dc3
 def add_to_model(model: Model, catalog: Labeled, pool: Sequence[Picture], embedder: Embedder) -> Model:
-    """The model with these products, or with these further pictures of them."""
+    """Return the model with these products added, or with these further pictures of them."""
     catalog = _in_terms_of(model.predictor.classes, catalog)
     if (new := {*catalog.labels} - {*model.predictor.classes}) and model.settings.get("one_product"):
         raise InputError("a model fitted on one product cannot tell products apart: fit them together")
@@ -93,7 +93,7 @@ def add_to_model(model: Model, catalog: Labeled, pool: Sequence[Picture], embedd
 
 
 def remove_from_model(model: Model, labels: Collection[Label]) -> Model:
-    """The model without these products."""
+    """Return the model without these products."""
     gone = _find_products(model.predictor.classes, labels)
     predictor = remove_products(model.predictor, gone)
     baseline = model.baseline and remove_products(model.baseline, gone)

@@ -22,9 +22,9 @@ from ..runtime.progress import progress
 
 _MOST, _STRANGERS, _SIDE = 6000, 24, 72
 
-# %% ../../nbs/internals/recognizer/thumbnails.ipynb #7054f47b
+# %% ../../nbs/internals/recognizer/thumbnails.ipynb #3aa21d70
 def thumbnail(picture: Picture) -> str:
-    """A small square JPEG, in Base64. It carries none of the original's metadata."""
+    """Return a small square JPEG, in Base64. It carries none of the original's metadata."""
     square, jpeg = letterbox(picture.decode(at_least=_SIDE), _SIDE), io.BytesIO()
     Image.fromarray(square).save(jpeg, "JPEG", quality=70, optimize=True)
     return base64.b64encode(jpeg.getvalue()).decode()
@@ -51,7 +51,7 @@ def _wanted(record: Record, available: Container[str], most: int) -> list[str]:
 
 
 def illustrated(record: Record, catalog: Labeled, pool: Sequence[Picture], most: int = _MOST) -> Record:
-    """The record with this `catalog` listed, and with thumbnails from among its own and these pictures'."""
+    """Return the record with this `catalog` listed, and with up to `most` thumbnails, old ones included."""
     pictures, listed = {}, {photo.digest: photo for photo in record.catalog}
     for picture in pool:
         with suppress(UnreadablePictureError):

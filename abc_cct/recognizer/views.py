@@ -23,10 +23,10 @@ from ..scoring.fusion import looks_different
 from ..scoring.projection import Projection, center_summaries, whiten_patches, whiten_summaries
 from ..scoring.relevance import shows_catalog
 
-# %% ../../nbs/internals/recognizer/views.ipynb #8785d5d5
+# %% ../../nbs/internals/recognizer/views.ipynb #1cad27ef
 @dataclass(frozen=True)
 class Views:
-    """A training set, and each kind of evidence as a projection with the view that it gives."""
+    """A training set, and each kind of evidence as a projection with the features that it gives."""
 
     data: TrainingSet[Embedded]
     whole: tuple[Projection, View]
@@ -35,39 +35,39 @@ class Views:
 
 
 def whole_view(data: TrainingSet[Embedded], widths: list[int], whiten: bool) -> tuple[Projection, View]:
-    """The summaries of the catalog and the pool, projected."""
+    """Return a projection fitted to the summaries of the catalog and the pool, and its features of them."""
     fit = whiten_summaries if whiten else center_summaries
     projection = fit(torch.cat([data.catalog.summaries, data.pool.summaries]), widths)
     catalog, pool = projection(data.catalog.summaries), projection(data.pool.summaries)
     return projection, View.of_whole_pictures(catalog, data.labels, pool)
 
-# %% ../../nbs/internals/recognizer/views.ipynb #fb52dc1a
+# %% ../../nbs/internals/recognizer/views.ipynb #0961e2b9
 def _sample(pictures: list[Picture], most: int) -> list[Picture]:
     return pictures[:: len(pictures) // most + 1]
 
 
 def patch_tokens(pictures: list[Picture], projection: Projection, embedder: Embedder) -> Tensor:
-    """Projected patches in half precision: `(pictures, tokens, dims)`."""
+    """Return the pictures' projected patches in half precision, `(pictures, tokens, dims)`."""
     return torch.stack([projection(patches).half() for patches in embedder.patches(pictures)])
 
 
 def project_patches(
     catalog: list[Picture], pool: list[Picture], embedder: Embedder
 ) -> tuple[Projection, Tensor]:
-    """A projection fitted to a sample, and the projected tokens of the catalog and then the pool."""
+    """Return a projection fitted to a sample, and the projected tokens of the catalog and then the pool."""
     projection = whiten_patches(torch.stack(list(embedder.patches(_sample(catalog, 32) + _sample(pool, 96)))))
     return projection, patch_tokens(catalog + pool, projection, embedder)
 
 
 def patch_view(data: TrainingSet[Embedded], embedder: Embedder, rows: Tensor) -> tuple[Projection, View]:
-    """The catalog's parts, and the patches of the pool pictures at `rows`."""
+    """Return a projection of patches, with the catalog's parts and the tokens of the photos at `rows`."""
     photos = [data.pool.pictures[row] for row in rows.tolist()]
     projection, tokens = project_patches(data.catalog.pictures, photos, embedder)
     catalog, pool = tokens.split([len(data.catalog), len(photos)])
     parts, templates = choose_parts(catalog), torch.arange(len(catalog))
     return projection, View(parts, templates, data.labels, pool, rows, usual=usual_tokens(catalog))
 
-# %% ../../nbs/internals/recognizer/views.ipynb #a1daca15
+# %% ../../nbs/internals/recognizer/views.ipynb #ee176d5f
 def _is_unrelated(data: TrainingSet[Embedded], embedder: Embedder) -> bool:
     _, sample = patch_view(data, embedder, torch.arange(min(len(data.pool), 256)))  # Digest order is random.
     return not shows_catalog(sample.tokens, sample.anchors)
@@ -88,5 +88,5 @@ def _choose_views(data: TrainingSet[Embedded], embedder: Embedder) -> Views:
 
 
 def read_views(catalog: Labeled, pool: Sequence[Picture], embedder: Embedder) -> Views:
-    """Embed the pictures, and choose their views."""
+    """Pass the pictures through the backbone, and return the kinds of evidence that suit this pool."""
     return _choose_views(embed_training_set(catalog, pool, embedder), embedder)

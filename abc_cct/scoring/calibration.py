@@ -10,14 +10,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-# %% ../../nbs/internals/scoring/calibration.ipynb #29e616b1
+# %% ../../nbs/internals/scoring/calibration.ipynb #2734f011
 def confidence_temperature(whitened: bool, has_patches: bool) -> float:
-    """The softmax temperature for prediction."""
+    """Return the softmax temperature that turns a predictor's scores into probabilities."""
     return 0.05 if whitened and not has_patches else 0.035
 
 
 def reliability(confidences: Sequence[float], correct: Sequence[bool]) -> list[tuple[float, float, int]]:
-    """The mean confidence, the accuracy and the size of each bin that is not empty."""
+    """Return the mean confidence, the accuracy and the size of each bin that is not empty."""
     sure, right = np.asarray(confidences), np.asarray(correct)
     bins = np.minimum(sure * 15, 14).astype(int)
     members = (bins == number for number in np.unique(bins))
@@ -25,6 +25,6 @@ def reliability(confidences: Sequence[float], correct: Sequence[bool]) -> list[t
 
 
 def calibration_error(confidences: Sequence[float], correct: Sequence[bool]) -> float:
-    """The expected calibration error, from 0 (perfect) to 1."""
+    """Return the expected calibration error, from 0 (perfect) to 1."""
     bins = reliability(confidences, correct)
     return sum(abs(sure - right) * size for sure, right, size in bins) / len(correct)

@@ -13,9 +13,9 @@ from torch.nn.functional import normalize
 _WIDE_GAP = 0.35
 _PATCH_GAIN = 3.5
 
-# %% ../../nbs/internals/scoring/fusion.ipynb #bf805193
+# %% ../../nbs/internals/scoring/fusion.ipynb #40a6bdf5
 def _domain_gap(catalog: Tensor, pool: Tensor) -> float:
-    """Squared distance between the means of two sets of summaries: about 0 if they are of one kind."""
+    """Return the squared distance between the means of two sets of summaries, about 0 if they are alike."""
     pool = pool[:: max(1, len(pool) // 2000)]
     both = torch.cat([catalog, pool]).float()
     variance, mean = torch.var_mean(both, dim=0, correction=0)
@@ -25,10 +25,10 @@ def _domain_gap(catalog: Tensor, pool: Tensor) -> float:
 
 
 def looks_different(catalog: Tensor, pool: Tensor) -> bool:
-    """Whether the pool's pictures are of another kind than the catalog's."""
+    """Return whether the pool's pictures are of another kind than the catalog's, given their summaries."""
     return _domain_gap(catalog, pool) > _WIDE_GAP
 
 
 def fuse(whole: Tensor, patches: Tensor, weights: Tensor) -> Tensor:
-    """One score from two, each `(photos, classes)`, given each photo's weight w on its patches."""
+    """Return a mix of two `(photos, classes)` scores. `weights` has each photo's weight on its patches."""
     return whole.lerp(_PATCH_GAIN * (patches - patches.mean(dim=1, keepdim=True)), weights[:, None])

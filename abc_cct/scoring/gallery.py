@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ..distances.patches import best_matches
 
-# %% ../../nbs/internals/scoring/gallery.ipynb #b723fecf
+# %% ../../nbs/internals/scoring/gallery.ipynb #21fb6ad8
 def match_gallery(tokens: Tensor, parts: Tensor, shortlist: int = 64) -> Tensor:
-    """How well each template's parts are found in each photo.
+    """Return how well each template's parts are found in each photo.
 
     `(photos, tokens, dims)` and `(templates, parts, dims)` give `(photos, templates)`.
     """

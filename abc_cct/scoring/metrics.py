@@ -16,9 +16,12 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from .calibration import calibration_error
 
-# %% ../../nbs/internals/scoring/metrics.ipynb #f96a87e3
+# %% ../../nbs/internals/scoring/metrics.ipynb #830c7c78
 def evaluation(truth: Sequence[str], guesses: Sequence[str], confidences: Sequence[float]) -> dict[str, Any]:
-    """Accuracy, macro F1 over the labels in `truth`, calibration and per-class figures, all as fractions."""
+    """Return the accuracy and its interval, macro F1, the calibration error and per-class figures.
+
+    All but the counts are fractions. Only the labels that occur in `truth` count as classes.
+    """
     correct = [label == guess for label, guess in zip(truth, guesses, strict=True)]
     interval = binomtest(sum(correct), len(correct)).proportion_ci(method="wilson")
     labels = sorted(set(truth))
@@ -40,9 +43,12 @@ def evaluation(truth: Sequence[str], guesses: Sequence[str], confidences: Sequen
         },
     }
 
-# %% ../../nbs/internals/scoring/metrics.ipynb #4799f667
+# %% ../../nbs/internals/scoring/metrics.ipynb #a8c02e7d
 def matched_labels(groups: Sequence[int], truth: Sequence[str]) -> list[str]:
-    """Name groups by the one-to-one (Hungarian) matching that fits `truth` best; "" for one left over."""
+    """Return a label for each picture, by the one-to-one naming of its group that fits `truth` best.
+
+    The pictures of a group that is left without a name get an empty string.
+    """
     rows, columns = linear_sum_assignment(contingency_matrix(groups, truth), maximize=True)
     numbers, labels = sorted({*groups}), sorted({*truth})
     names = {numbers[row]: labels[column] for row, column in zip(rows, columns, strict=True)}
@@ -50,13 +56,13 @@ def matched_labels(groups: Sequence[int], truth: Sequence[str]) -> list[str]:
 
 
 def format_accuracy(result: dict[str, Any]) -> str:
-    """An evaluation's accuracy, for people."""
+    """Return an evaluation's accuracy and interval as a line of text."""
     low, high = result["accuracy_interval"]
     return f"{result['accuracy']:.1%} of {result['count']} pictures (95% interval {low:.1%} to {high:.1%})"
 
 
 def format_evaluation(result: dict[str, Any]) -> str:
-    """A whole evaluation for people. The worst classes come last, where a terminal shows them."""
+    """Return an evaluation as a table. The worst classes come last, where a terminal shows them."""
     lines = ["precision  recall      F1  pictures  class"]
     for label, row in sorted(result["per_class"].items(), key=lambda item: -item[1]["f1"]):
         lines.append(

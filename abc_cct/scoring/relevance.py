@@ -12,14 +12,14 @@ from ..distances.patches import best_matches
 
 _LEAST_STANDOUT = 0.1
 
-# %% ../../nbs/internals/scoring/relevance.ipynb #ca7da760
+# %% ../../nbs/internals/scoring/relevance.ipynb #a30b2c4d
 def _standout(tokens: Tensor, parts: Tensor) -> float:
-    """From a sample of photos `(photos, tokens, dims)` and the catalog's `(templates, parts, dims)`."""
+    """Return the standout of `(photos, tokens, dims)` tokens for `(templates, parts, dims)` parts."""
     matches = best_matches(tokens, parts).mean(dim=2)
     usual = matches.mean(dim=0)
     return float(((matches - usual) / (1 - usual).clamp(min=1e-6)).amax(dim=1).median())
 
 
 def shows_catalog(tokens: Tensor, parts: Tensor) -> bool:
-    """Whether the photos seem to show the catalog's products. With too few of either, assume so."""
+    """Return whether the photos seem to show the catalog's products. With too few of either, assume so."""
     return len(tokens) < 20 or len(parts) < 4 or _standout(tokens, parts) > _LEAST_STANDOUT
