@@ -80,7 +80,7 @@ def pool_accuracy(trainer: Trainer[Any]) -> float:
     """Return the share of the pool for which the network's likeliest class is the true one."""
     return float((trainer.scores().argmax(dim=1) == TRUTH).float().mean())
 
-# %% ../nbs/internals/learners/spirals.ipynb #3783b026
+# %% ../nbs/internals/learners/spirals.ipynb #da1e7bb0
 @torch.no_grad()
 def show_spirals(axis: Axes, trainer: Trainer[Any], title: str) -> None:
     """Draw the network's regions, the catalog as stars, and the pool colored by its pseudo-labels."""
@@ -90,12 +90,14 @@ def show_spirals(axis: Axes, trainer: Trainer[Any], title: str) -> None:
     axis.imshow(regions, extent=(-4.4, 4.4, -4.4, 4.4), origin="lower", alpha=0.18, **colors)
     given = trainer.pseudo_labels
     right, wrong = given == TRUTH, (given >= 0) & (given != TRUTH)
-    axis.scatter(*POOL[given < 0].T, s=9, color="white", edgecolors=GRAY, linewidths=0.7)
-    axis.scatter(*POOL[right].T, s=14, c=given[right], **colors)
-    axis.scatter(
-        *POOL[wrong].T, s=32, c=given[wrong], marker="X", edgecolors="black", linewidths=0.5, **colors
-    )
-    stars = trainer.catalog.squares.T
-    axis.scatter(*stars, s=80, c=trainer.labels, marker="*", edgecolors="black", linewidths=0.6, **colors)
+
+    def scatter(points: Tensor, **style: Any) -> None:
+        axis.scatter(points[:, 0], points[:, 1], **style)
+
+    scatter(POOL[given < 0], s=9, color="white", edgecolors=GRAY, linewidths=0.7)
+    scatter(POOL[right], s=14, c=given[right], **colors)
+    scatter(POOL[wrong], s=32, c=given[wrong], marker="X", edgecolors="black", linewidths=0.5, **colors)
+    stars = trainer.catalog.squares
+    scatter(stars, s=80, c=trainer.labels, marker="*", edgecolors="black", linewidths=0.6, **colors)
     axis.set(xticks=[], yticks=[])
     axis.set_title(title, fontsize=10)

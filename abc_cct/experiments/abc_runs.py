@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['SOURCES', 'CONTENDERS', 'source_of', 'reduced_case', 'Contender', 'measure_run']
 
-# %% ../../nbs/internals/experiments/abc_runs.ipynb #7dc2eab7
+# %% ../../nbs/internals/experiments/abc_runs.ipynb #8e536de9
 import functools
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -48,7 +49,7 @@ from ..runtime.dice import Dice
 from ..runtime.errors import check_choice, complete
 from ..scoring.metrics import evaluation
 
-# %% ../../nbs/internals/experiments/abc_runs.ipynb #03509f04
+# %% ../../nbs/internals/experiments/abc_runs.ipynb #2131e6fc
 @dataclass(frozen=True)
 class _Scale:
     backbone: str
@@ -73,7 +74,9 @@ _whole_case = functools.lru_cache(maxsize=4)(load_case)
 def source_of(dataset: str, scale: str) -> str:
     """Return the name of the data to use for one of the paper's sets: itself, a stand-in, or drawn ones."""
     original, stand_in, drawn = SOURCES[dataset]
-    return drawn if scale == "smoke" else original if has_dataset(original) else stand_in
+    if scale == "smoke":
+        return drawn
+    return original if os.environ.get("ABC_CCT_DATA") and has_dataset(original) else stand_in
 
 
 def reduced_case(case: str, split: str, scale: str, seed: int = 0, objects: int | None = None) -> Job:

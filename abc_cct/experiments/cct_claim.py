@@ -93,7 +93,7 @@ def _columns(scale: str) -> dict[str, str]:
         f"{name}, {labels} labels": f"{name}/{labels}" for name, labels in product(DATASETS[scale], LABELS)
     }
 
-# %% ../../nbs/internals/experiments/cct_claim.ipynb #280108d9
+# %% ../../nbs/internals/experiments/cct_claim.ipynb #7797dee1
 def _format_gates(results: Results, scale: str) -> str:
     def gate(row: str, key: str) -> list[str]:
         return [_single(results, f"gate/{name}/{row}", key) for name in DATASETS[scale]]
@@ -107,7 +107,7 @@ def _format_gates(results: Results, scale: str) -> str:
         ["A constant network's accuracy", "chance", *gate("taught by code", "before")],
         ["The classifier's accuracy, from true labels", "high", *gate("true labels", "one_reference")],
     ]
-    for title, contender in [("Published", "code"), ("Mended", "mended")]:
+    for title, contender in [("The code's", "code"), ("Mended", "mended")]:
         lines += [
             [f"{title} discriminator: AUROC on source pairs", "90", *link(contender, "source")],
             ["The same, on target pairs", "80", *link(contender, "target")],

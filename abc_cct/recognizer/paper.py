@@ -49,12 +49,12 @@ class _OnTime:
         deadline = math.floor(self.start + stage[-1].stage * self.interval)
         return self.scheduler.is_due(stage) or stage[-1].step + 1 >= deadline
 
-# %% ../../nbs/1_abc/10_abc_at_work.ipynb #a3d3a5f4
+# %% ../../nbs/1_abc/10_abc_at_work.ipynb #058ef146
 @dataclass(frozen=True)
 class PaperConfig(CurriculumConfig):
     """The settings of the `paper` recipe, by default the `published` configuration.
 
-    With `trained_stages`, only the last so many stages are trained, and batch norm is frozen. With a
+    With `trained_stages`, only the last so many layer groups are trained, and batch norm is frozen. With a
     `shrinkage`, none is: the head is trained on whitened features. `fixmatch` replaces FixMatch's defaults.
     `plateau_width` is a share of one feed.
     """
