@@ -113,7 +113,7 @@ def assemble(
         ranker = FixedOrder(rank())
     return config.curriculum(ranker, len(data.pool), len(data.classes)), trainer
 
-# %% ../../nbs/1_abc/10_abc_at_work.ipynb #a443a3b0
+# %% ../../nbs/1_abc/10_abc_at_work.ipynb #ddc9e66f
 def _warn_of_collapse(pseudo_labels: Tensor, classes: Sequence[Label]) -> None:
     counts = pseudo_labels[pseudo_labels >= 0].bincount(minlength=len(classes)).cpu()
     most, total = int(counts.max()), int(counts.sum())
@@ -143,11 +143,18 @@ def fit_paper(
     config: PaperConfig,
     compute: Compute,
     checkpoint: Checkpoint | None = None,
+    ranker: Ranker | None = None,
 ) -> tuple[OwnWeights, Predictor, Record]:
-    """Train from `weights`. Return the averaged backbone, a predictor and the record of the run."""
+    """Train from `weights`. Return the averaged backbone, a predictor and the record of the run.
+
+    A `ranker` takes the place of the one that the `config` describes.
+    """
     backbone = load_backbone(weights, data.catalog.squares.shape[1])
     curriculum, trainer = assemble(data, backbone, config.fixmatch or FixMatch(), config, compute)
-    train_resumably(curriculum, trainer, checkpoint, {"recipe": "paper", "backbone": weights.digest})
+    job = {"recipe": "paper", "backbone": weights.digest, "order": None}
+    if ranker is not None:
+        curriculum.ranker, job["order"] = ranker, "your own"
+    train_resumably(curriculum, trainer, checkpoint, job)
     _warn_of_collapse(trainer.pseudo_labels, data.classes)
     predictor = Predictor(data.classes, _as_evidence(trainer), patches=None, temperature=1.0, threshold=None)
     record = make_record(data, curriculum, trainer.pseudo_labels)

@@ -5,24 +5,30 @@
 # %% auto #0
 __all__ = ['Recipe']
 
-# %% ../../nbs/internals/recognizer/recipes.ipynb #06010d8b
+# %% ../../nbs/internals/recognizer/recipes.ipynb #8faa3f5b
+import inspect
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from ..curriculum.ranking import Ranker, RankOnce, grow_bags
 from ..data.collections import Labeled
 from ..data.images import Picture
-from ..learners.training_set import decode_training_set
+from ..distances.sets import Distance
+from ..learners.learner import Learner
+from ..learners.training_set import TrainingSet, decode_training_set
 from ..nets.backbones import load_backbone
 from ..nets.embedding import Embedder
 from ..nets.identity import BackboneIdentity
 from ..nets.weights import find_weights, random_weights
-from .fast import fit_fast
+from .fast import FastConfig, fit_fast
 from .finetune import FinetuneConfig, fit_finetune
 from .paper import CONFIGS, PaperConfig, fit_paper
 from .predictor import Predictor
@@ -38,7 +44,53 @@ from ..runtime.errors import InputError, InputWarning, check_choice
 _TRAINING = ["steps", "learning_rate", "batch_size", "seed"]
 _OPTIONS = {"fast": [], "finetune": _TRAINING, "paper": [*_TRAINING, "distance", "pretrained", "config"]}
 
-# %% ../../nbs/internals/recognizer/recipes.ipynb #7ea81d43
+# %% ../../nbs/internals/recognizer/recipes.ipynb #ad291e41
+def _takes(function: Any, count: int) -> bool:
+    """Return whether `function` can be called with so many arguments."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class _CheckedRanker:
+    ranker: Ranker
+    pool_size: int
+
+    def next(self, count: int, fed: Tensor, learner: Learner) -> Tensor:
+        chosen = self.ranker.next(count, fed, learner)
+        if not (isinstance(chosen, Tensor) and chosen.ndim == 1 and chosen.dtype in (torch.int, torch.long)):
+            raise InputError("the ranker must return a one-dimensional tensor of integer indices")
+        chosen = chosen.long().cpu()
+        indices, repeats = chosen.unique(return_counts=True)
+        faults = {
+            f"is outside the pool of {self.pool_size} photos": (indices < 0) | (indices >= self.pool_size),
+            "is repeated": repeats > 1,
+            "was already fed": torch.isin(indices, fed),
+        }
+        for fault, wrong in faults.items():
+            if wrong.any():
+                raise InputError(f"the ranker returned the index {int(indices[wrong][0])}, which {fault}")
+        if len(chosen) < count:
+            raise InputError(f"the ranker was asked for {count} photos, and returned {len(chosen)}")
+        return chosen
+
+
+def _rank_by(make: Callable[[list[Picture]], Distance], data: TrainingSet[Any]) -> Ranker:
+    distance = make(pictures := data.catalog.pictures + data.pool.pictures)
+    defined = getattr(distance, "defined", None)
+    has_flags = isinstance(defined, Tensor) and defined.dtype == torch.bool
+    if not (callable(distance) and has_flags and distance.defined.shape == (len(pictures),)):
+        raise InputError(
+            "distance(pictures) must return a Distance: an object that is called with rows and columns, "
+            f"and whose `defined` is a tensor of {len(pictures)} booleans, one for each picture"
+        )
+    order = grow_bags(distance, data.labels)[0]
+    return RankOnce(lambda: order)
+
+# %% ../../nbs/internals/recognizer/recipes.ipynb #03213420
 @dataclass(frozen=True)
 class Recipe:
     """The checked settings of a `Recognizer`. `None` stands for the recipe's default."""
@@ -52,18 +104,36 @@ class Recipe:
     learning_rate: float | None = None
     batch_size: int | None = None
     seed: int | None = None
-    distance: str | None = None
+    distance: str | Callable[[list[Picture]], Distance] | None = None
     pretrained: bool = True
     config: str | None = None
+    ranker: Ranker | None = None
 
     def __post_init__(self) -> None:
         check_choice("recipe", self.recipe, _OPTIONS)
+        self._check_own_parts()
         if ignored := [name for name in self._given() if name not in _OPTIONS[self.recipe]]:
             raise InputError(f"the {self.recipe} recipe has no use for {', '.join(ignored)}")
         if self.config is not None:
             check_choice("config", self.config, CONFIGS)
         if (size := self.batch_size) is not None and not (isinstance(size, Integral) and size > 0):
             raise InputError(f"batch_size must be a whole number above 0, not {size!r}")
+
+    def _check_own_parts(self) -> None:
+        if not (isinstance(self.distance, str | None) or _takes(self.distance, 1)):
+            raise InputError("distance must be a name, or a function from a list of pictures to a Distance")
+        if not (self.ranker is None or _takes(getattr(self.ranker, "next", None), 3)):
+            raise InputError("ranker must be a Ranker: an object with a method next(count, fed, learner)")
+        if self.ranker is not None and self.distance is not None:
+            raise InputError("give a distance or a ranker, not both: each sets the order of the pool")
+        if self.recipe == "finetune" and (self.ranker is not None or callable(self.distance)):
+            part = "distance" if self.ranker is None else "ranker"
+            raise InputError(f"the finetune recipe has no use for {part}: choose fast or paper")
+
+    def _own_ranker(self, data: TrainingSet[Any]) -> Ranker | None:
+        if callable(self.distance) and len(data.pool):
+            return _rank_by(self.distance, data)
+        return None if self.ranker is None else _CheckedRanker(self.ranker, len(data.pool))
 
     @property
     def trains(self) -> bool:
@@ -75,7 +145,7 @@ class Recipe:
         return {
             name: value.item() if isinstance(value, np.generic) else value
             for name, value in values.items()
-            if value != getattr(Recipe, name)
+            if value != getattr(Recipe, name) and not (name == "distance" and callable(value))
         }
 
     def settings(self) -> dict[str, Any]:
@@ -107,13 +177,17 @@ class Recipe:
             weights = find_weights(name) if self.pretrained else random_weights(name, config.seed)
             size = load_backbone(weights, PAPER_SIZE if self.size is None else self.size).size
             data = decode_training_set(catalog, pool, size)
-            network, predictor, record = fit_paper(data, weights, config, compute, checkpoint)
+            network, predictor, record = fit_paper(
+                data, weights, config, compute, checkpoint, self._own_ranker(data)
+            )
             return Embedder(network, size, self.device, self.precision), predictor, record
         embedder = Embedder(name, self.size, self.device, self.precision)
         if self.recipe == "finetune":
             tuning = FinetuneConfig(**self._config())
             return fit_finetune(catalog, pool, embedder, tuning, compute, checkpoint)
-        return embedder, *fit_fast(read_views(catalog, pool, embedder))
+        views = read_views(catalog, pool, embedder)
+        ranker = self._own_ranker(views.data)
+        return embedder, *fit_fast(views, FastConfig(ranker=ranker) if ranker else None)
 
     def fit(
         self, catalog: Labeled, pool: Sequence[Picture], checkpoint: Checkpoint | None = None

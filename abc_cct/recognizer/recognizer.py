@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Recognizer']
 
-# %% ../../nbs/internals/recognizer/recognizer.ipynb #609b0aa7
+# %% ../../nbs/internals/recognizer/recognizer.ipynb #f27d68ba
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -16,8 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
+from ..curriculum.ranking import Ranker
 from ..data.collections import Label, Source, read_labeled, read_unlabeled
 from ..data.images import Picture, UnreadablePictureError
+from ..distances.sets import Distance
 from ..nets.identity import BackboneIdentity
 from .diagnosis import Diagnosis, diagnose, try_on
 from .predictor import Prediction
@@ -32,7 +34,7 @@ from ..runtime.estimator import Estimator
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../nbs/internals/recognizer/recognizer.ipynb #ad5421f1
+# %% ../../nbs/internals/recognizer/recognizer.ipynb #c0911245
 def _read_pool(pool: Source | None) -> list[Picture]:
     photos = [] if pool is None else read_unlabeled(pool)
     if pool is not None and not photos:
@@ -48,8 +50,12 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     `precision` say where and how it runs, and are not saved with the model.
 
     `steps`, `learning_rate`, `batch_size` (labeled pictures; three times as many unlabeled ones go with them)
-    and `seed` are for the two recipes that train a network. `distance`, `pretrained` and `config` are for
-    `paper`. Its `config` is `frozen`, which trains the last layer, or `published`, which trains them all.
+    and `seed` are for the two recipes that train a network. `pretrained`, `config` and a named `distance` are
+    for `paper`. Its `config` is `frozen`, which trains the last layer, or `published`, which trains them all.
+
+    In `fast` and `paper`, one part of your own may set the order in which `fit` feeds the pool: a `ranker`,
+    or a `distance` that is a function from the catalog's and then the pool's pictures to a `Distance`, for
+    Algorithm 1. Neither is saved with the model.
     """
 
     def __init__(
@@ -64,9 +70,10 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         learning_rate: float | None = None,
         batch_size: int | None = None,
         seed: int | None = None,
-        distance: str | None = None,
+        distance: str | Callable[[list[Picture]], Distance] | None = None,
         pretrained: bool = True,
         config: str | None = None,
+        ranker: Ranker | None = None,
     ) -> None:
         self.recipe = recipe
         self.backbone = backbone
@@ -80,6 +87,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         self.distance = distance
         self.pretrained = pretrained
         self.config = config
+        self.ranker = ranker
 
     def fit(
         self,
@@ -97,7 +105,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         trains a network saves itself to the file `checkpoint` every so many seconds, and can `resume` there.
         Return this recognizer.
         """
-        recipe = Recipe(**self.get_params())
+        recipe = Recipe(**self.get_params(deep=False))
         if not recipe.trains and (resume or checkpoint is not None):
             raise InputError(
                 "the fast recipe has no checkpoint to resume: a second run finds its features cached"
