@@ -42,3 +42,7 @@ def test_a_report_is_whole_quiet_and_fits_the_window(browser, report, width):
     assert page.locator("h2").first.text_content() == "What to do next"
     assert page.locator(".product b").all_text_contents() == sorted(LABELS)
     assert all(text in page.locator("body").text_content() for text in ["<b>cut.jpg", "taken for", "alone"])
+
+
+def test_a_report_says_what_share_can_be_accepted(report):
+    assert all(f"Accepted at {level}% precision: " in report.read_text("utf-8") for level in (95, 99))

@@ -104,7 +104,7 @@ def run_experiment(rows: Rows, path: Path, command: str) -> Iterator[tuple[str, 
             left.remove(name)
             yield name, figures
 
-# %% ../../nbs/internals/experiments/harness.ipynb #81e635ee
+# %% ../../nbs/internals/experiments/harness.ipynb #45909f00
 def predictions(predictor: Predictor, photos: Sequence[Picture], embedder: Embedder) -> list[Prediction]:
     """Return a prediction for every photo, and raise an error if one cannot be read."""
     results = []
@@ -123,7 +123,7 @@ def score_predictor(predictor: Predictor, held_out: Labeled, embedder: Embedder)
     truth, confidences = [label for label, _ in ours], [result.confidence for _, result in ours]
     guesses = [str(result.label) for _, result in ours]
     figures = evaluation(truth, guesses, confidences)
-    del figures["per_class"]
+    del figures["per_class"], figures["accepted"]
     figures["known"] = sum(result.known for _, result in ours) / len(ours)
     figures["reliability"] = reliability(confidences, [a == b for a, b in zip(truth, guesses, strict=True)])
     if strangers:

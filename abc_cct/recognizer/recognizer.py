@@ -34,7 +34,7 @@ from ..runtime.estimator import Estimator
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../nbs/internals/recognizer/recognizer.ipynb #c0911245
+# %% ../../nbs/internals/recognizer/recognizer.ipynb #fd2e4946
 def _read_pool(pool: Source | None) -> list[Picture]:
     photos = [] if pool is None else read_unlabeled(pool)
     if pool is not None and not photos:
@@ -154,7 +154,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         return guesses
 
     def evaluate(self, photos: Source, labels: Iterable[Any] | None = None) -> dict[str, Any]:
-        """Return the accuracy with its 95% interval, macro F1, calibration and per-class figures."""
+        """Return the accuracy and its interval, macro F1, calibration, shares accepted and class figures."""
         model, labeled = self._fitted(), read_labeled(photos, labels)
         return try_on(model.predictor, labeled, self._embedder, model.record).figures
 

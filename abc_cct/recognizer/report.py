@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['summary_html', 'check_report_path', 'write_report']
 
-# %% ../../nbs/internals/recognizer/report.ipynb #430260d9
+# %% ../../nbs/internals/recognizer/report.ipynb #45a5d05e
 import base64
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,9 @@ from .figures import as_png, plot_pseudo_labels, plot_shares
 from .report_page import REPORT, REPORT_START, SUMMARY
 from ..runtime.errors import InputError
 from ..runtime.files import check_writable, write_atomically
-from ..scoring.metrics import format_accuracy
+from ..scoring.metrics import format_accepted, format_accuracy
 
-# %% ../../nbs/internals/recognizer/report.ipynb #1f94bd66
+# %% ../../nbs/internals/recognizer/report.ipynb #3058a370
 def _with_code(text: str) -> Markup:
     parts = enumerate(text.split("`"))
     return Markup().join(Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in parts)
@@ -33,6 +33,7 @@ def _render(template: str, found: Diagnosis, **values: Any) -> str:
         count=lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}",
         percent="{:.1%}".format,
         accuracy=format_accuracy,
+        accepted=format_accepted,
         code=_with_code,
     )
     return environment.from_string(template).render(found=found, advice=advise(found), **values).strip()

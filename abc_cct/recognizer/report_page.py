@@ -26,7 +26,7 @@ a { color: #245a94 } small, .note { color: #566074 } code { background: #eef1f6;
 .flag.many { background: #f8dcec }
 """
 
-# %% ../../nbs/internals/recognizer/report_page.ipynb #37c40924
+# %% ../../nbs/internals/recognizer/report_page.ipynb #985c8873
 _MACROS = """
 {% macro picture(data, name, class="") -%}
 {% if data %}<img class="{{ class }}" alt="{{ name }}" title="{{ name }}" src="data:image/jpeg;base64,{{ data }}">{% endif %}
@@ -48,6 +48,9 @@ _SUMMARY = """
 {%- if found.record %} on {{ found.record.photos|length|count("pool photo") }}{% endif %}.
 {% if found.trial %}It recognizes <b>{{ found.trial.figures|accuracy }}</b>.{% endif %}
 {% if found.baseline %}The catalog alone would recognize {{ found.baseline.figures.accuracy|percent }}.{% endif %}</p>
+{% if found.trial %}<p>{% for line in found.trial.figures|accepted %}{{ line }}.<br>{% endfor %}
+<small>Precision is the share of the accepted pictures that are right. The thresholds were chosen on these
+same pictures, so check them on others.</small></p>{% endif %}
 """
 _ADVICE = """
 <ol class="advice">{% for each in advice %}<li><b>{{ each.action }}.</b> {{ each.reason|code }}
