@@ -90,7 +90,7 @@ def _records(text: str, name: str, required: Sequence[str]) -> Iterator[tuple[in
         if any(cell.strip() for cell in cells) and _as_header(cells) != header:
             yield line, dict(zip(header, map(_cell_text, cells), strict=False))
 
-# %% ../../nbs/internals/data/manifests.ipynb #8eb5a6a4
+# %% ../../nbs/internals/data/manifests.ipynb #1d6085bb
 @dataclass(frozen=True)
 class Row:
     """One line of a manifest. A blank label is an empty string."""
@@ -119,6 +119,9 @@ def _box(record: dict[str, str], where: str) -> tuple[int, int, int, int] | None
     numbers = [_number(record, column, where) for column in _BOX]
     if 0 < max(numbers) <= 1.05:
         raise InputError(f"{where}: a box must be in pixels, not in shares of the picture")
+    for column in ("x1", "y1"):  # A real box hardly ends within 10 pixels of the top or the left.
+        if re.fullmatch(r"[1-9][.,]\d{3}(?:\s*px)?", text := record[column]):
+            raise InputError(f"{where}: {column} is {text!r}; write pixels without a thousands separator")
     x0, y0, x1, y1 = map(round, numbers)
     return x0, y0, x1, y1
 

@@ -38,7 +38,7 @@ def _from_labels(found: Diagnosis) -> Iterator[Advice]:
         reason = "They have labeled photos, but are not in the catalog."
         yield Advice("Add these products, or mend their names", reason, foreign)
 
-# %% ../../nbs/internals/recognizer/advice.ipynb #c3ad3241
+# %% ../../nbs/internals/recognizer/advice.ipynb #8932e168
 _STANDINGS = {
     "none": (
         "Photograph these, or give them a second catalog picture",
@@ -46,7 +46,7 @@ _STANDINGS = {
     ),
     "few": (
         "Add a picture of another side of these",
-        "They drew few photos, so the pool may not lead round them.",
+        "They drew few photos, so the pool may not lead around them.",
     ),
     "many": (
         "Look through the photos of these",
