@@ -109,7 +109,15 @@ def _prediction_cells(result: "Prediction | InputError") -> list[object]:
     cells += [cell for label, confidence in result.alternatives for cell in (label, round(confidence, 4))]
     return cells + [""] * (8 - len(cells))
 
-# %% ../nbs/internals/cli.ipynb #26349a20
+# %% ../nbs/internals/cli.ipynb #00f19821
+def _choice(text: str) -> tuple[str, float]:
+    name, _, value = text.lower().partition("=")
+    try:
+        return name.strip(), float({"yes": 1, "true": 1, "no": 0, "false": 0}.get(value.strip(), value))
+    except ValueError as error:
+        raise InputError(f"--decide takes NAME=VALUE, with yes, no or a number, not {text!r}") from error
+
+
 @_app.command("fit")
 def _fit(
     catalog: _Catalog,
@@ -137,6 +145,12 @@ def _fit(
         Literal["frozen", "published"] | None,
         Option(help="paper: train the last layer (the default), or the whole network as published."),
     ] = None,
+    decide: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=VALUE", help="fast: overrule a choice that fit prints, as in patches=0 or pool=yes."
+        ),
+    ] = None,
 ) -> None:
     """Train a recognizer."""
     from abc_cct.recognizer.recognizer import Recognizer
@@ -148,6 +162,7 @@ def _fit(
     model = Recognizer(recipe=recipe, backbone=backbone, size=size, device=device, precision=precision)
     model.set_params(steps=steps, learning_rate=learning_rate, batch_size=batch_size, seed=seed)
     model.set_params(distance=distance, pretrained=pretrained, config=config)
+    model.set_params(decide=dict(map(_choice, decide)) if decide else None)
     checkpoint = None if recipe == "fast" else output / CHECKPOINT_NAME
     model.fit(catalog, pool=pool, checkpoint=checkpoint, resume=resume, checkpoint_every=checkpoint_every)
     if not is_first_process():
@@ -160,6 +175,8 @@ def _fit(
     print(f"Saved {output}: {len(model.classes_)} products, {learned}.")
     if labels and (unseen := sorted({*model.classes_.tolist()} - {*labels})):
         print(f"The pool seems to have no photo of: {first_few(unseen, 10)}")
+    if model.decision_:
+        print(model.decision_)
 
 # %% ../nbs/internals/cli.ipynb #e372b125
 @_app.command("predict")

@@ -22,11 +22,12 @@ def test_predict_agrees_with_evaluate(cli, job, tmp_path):
     assert all(float(row["confidence"]) >= float(row["confidence_2"]) for row in rows)
     right = sum(row["label"] == true["label"] for row, true in zip(rows, truth, strict=True))
     result = json.loads(cli("evaluate", job / "model", job / "test.csv", "--json").out)
-    assert result["accuracy"] == right / 36 > 0.75  # One broken chain may cost a fifth.
+    assert result["accuracy"] == right / 36 > 0.9
 
 
-def test_a_fit_in_float32_recognizes_the_drawn_products(cli, job, tmp_path):
-    exact = ["--precision", "float32"]
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_fit_in_either_precision_recognizes_the_drawn_products(cli, job, tmp_path, precision):
+    exact = ["--precision", precision]
     assert cli("fit", job / "catalog.csv", job / "pool.csv", "-o", tmp_path / "model", *exact).status == 0
     result = json.loads(cli("evaluate", tmp_path / "model", job / "test.csv", "--json", *exact).out)
     assert result["accuracy"] > 0.9

@@ -1,7 +1,8 @@
 """What an earlier version saved still opens, and answers as it did.
 
-`format_1/` was written once, by `python tests/test_formats.py FOLDER`, and must never be written again.
-A new format gets a new folder. Its backbone is a tiny random network, and its pictures are drawn.
+Each `format_N/` was written once, by `python tests/test_formats.py FOLDER`, and must never be written again.
+A new format gets a new folder. The backbone is a tiny random network, and the pictures are drawn.
+Format 2 changed only the recognizer, so `format_2/` has no comparator.
 """
 
 import json
@@ -35,6 +36,23 @@ def test_format_1_answers_as_it_did():
     for name, values in answers(STORED).items():
         assert np.ptp(values) > 0.1
         np.testing.assert_allclose(values, expected[name], atol=0.01)
+
+
+def test_format_2_answers_as_it_did_and_opens_whole():
+    folder = STORED.with_name("format_2")
+    model = Recognizer.load(folder / "recognizer", **EXACT)
+    expected = json.loads((folder / "answers.json").read_text())["probabilities"]
+    assert np.ptp(expected) > 0.1
+    np.testing.assert_allclose(np.log(model.predict_proba(folder / "photos")), np.log(expected), atol=0.2)
+    assert model.decision_.pool and model.decision_.gist > 0 and len(model.record_.photos) == 6
+
+
+def test_format_1_answers_the_same_after_it_is_saved_again(tmp_path):
+    model = Recognizer.load(STORED / "recognizer", **EXACT)
+    model.save(tmp_path / "model")
+    again = Recognizer.load(tmp_path / "model", **EXACT)
+    assert (again.predict_proba(STORED / "photos") == model.predict_proba(STORED / "photos")).all()
+    assert again.decision_ is None
 
 
 def test_format_1_opens_whole(tmp_path):

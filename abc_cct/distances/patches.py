@@ -22,7 +22,7 @@ def best_matches(tokens: Tensor, parts: Tensor) -> Tensor:
     best = in_blocks(lambda block: (block.float() @ flat.T).amax(dim=1), tokens, rows=photos_at_once)
     return best.view(len(tokens), *parts.shape[:2])
 
-# %% ../../nbs/3_beyond/05_patches.ipynb #fe357bab
+# %% ../../nbs/3_beyond/05_patches.ipynb #289d8ef8
 def _top_tokens(tokens: Tensor, merit: Tensor) -> Tensor:
     count = max(1, round(tokens.shape[1] * 80 / 256))  # 80 of DINOv2's 256, and that share of other grids.
     return tokens.take_along_dim(merit.topk(count).indices[:, :, None], dim=1)
@@ -36,11 +36,13 @@ def usual_tokens(catalog: Tensor) -> Tensor:
 def choose_parts(catalog: Tensor, others: Tensor | None = None) -> Tensor:
     """Return each picture's least common tokens, the rarest first: `(pictures, parts, dims)`.
 
-    They are the least like the tokens of the `others`, by default the catalog's own `usual_tokens`.
+    They are the least like the tokens of the `others`, by default the catalog's own `usual_tokens`, and the
+    least often repeated within their own picture.
     """
     others = usual_tokens(catalog) if others is None else others
     commonness = torch.cat([best_matches(others, chunk).mean(dim=0) for chunk in catalog.split(16)])
-    return _top_tokens(catalog, -commonness)
+    repeats = in_blocks(lambda block: (block.float() @ block.float().mT > 0.8).sum(dim=2), catalog, rows=16)
+    return _top_tokens(catalog, -commonness - 0.1 * repeats.clamp(min=1).log())
 
 # %% ../../nbs/3_beyond/05_patches.ipynb #3b8775c6
 class PatchDistance:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['rows']
 
-# %% ../../nbs/internals/experiments/ablation.ipynb #0b99a312
+# %% ../../nbs/internals/experiments/ablation.ipynb #f80cd365
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -21,13 +21,12 @@ from .cases import load_case
 from .harness import Figures, Rows, score_predictor
 from ..learners.discriminant import solve
 from ..learners.self_training import SelfTrainingConfig
-from ..learners.training_set import embed_training_set
 from ..nets.embedding import Embedder
 from ..recognizer.fast import FastConfig, fit_fast
 from ..recognizer.predictor import Evidence, Predictor
-from ..recognizer.views import Views, patch_view, read_views, whole_view
+from ..recognizer.views import Views, read_views
 
-# %% ../../nbs/internals/experiments/ablation.ipynb #749c3f33
+# %% ../../nbs/internals/experiments/ablation.ipynb #004079bb
 @dataclass(frozen=True)
 class _Setting:
     job: Job
@@ -41,17 +40,13 @@ class _Setting:
         return self.fit(FastConfig(learner=SelfTrainingConfig(**changes)))
 
     def bags(self) -> tuple[Tensor, Tensor]:
-        view = self.views.whole[1]
-        return grow_bags(CosineDistance(torch.cat([view.anchors, view.tokens])[:, 0]), view.templates)
+        view, labels = self.views.whole[1], self.views.data.labels
+        return grow_bags(CosineDistance(torch.cat([view.anchors[: len(labels)], view.tokens])[:, 0]), labels)
 
-
-def _last_stage_only(setting: _Setting) -> Predictor:
-    """Blank the other stages, in training and, through the projection's scale, in prediction."""
-    data, widths = setting.views.data, setting.embedder.widths
-    last = torch.arange(sum(widths)) >= sum(widths[:-1])
-    catalog, pool = (replace(each, summaries=each.summaries * last) for each in (data.catalog, data.pool))
-    projection, view = whole_view(replace(data, catalog=catalog, pool=pool), widths, whiten=True)
-    return setting.fit(whole=(replace(projection, scale=projection.scale.where(last, torch.inf)), view))
+    def deciding(self, **choices: Any) -> Predictor:
+        return fit_fast(read_views(self.job.catalog, self.job.pool.pictures, self.embedder, decide=choices))[
+            0
+        ]
 
 
 def _bags_as_labels(setting: _Setting) -> Predictor:
@@ -60,28 +55,14 @@ def _bags_as_labels(setting: _Setting) -> Predictor:
     discriminant = solve(samples, labels, torch.ones(len(labels)), view.owners, SelfTrainingConfig.shrinkage)
     return Predictor(setting.views.data.classes, Evidence(projection, discriminant), None, 0.05, None)
 
-
-def _patches_everywhere(setting: _Setting) -> Predictor:
-    """Train with every photo called cluttered. Plain photos are still predicted from the whole picture."""
-    data = setting.views.data
-    data = replace(data, pool=replace(data.pool, clutter=torch.ones(len(data.pool))))
-    return setting.fit(data=data, patches=patch_view(data, setting.embedder, torch.arange(len(data.pool))))
-
-
-def _no_relevance_test(setting: _Setting) -> Predictor:
-    data = embed_training_set(setting.job.catalog, setting.job.pool.pictures, setting.embedder)
-    patches = patch_view(data, setting.embedder, data.pool.clutter.nonzero()[:, 0])
-    return setting.fit(
-        data=data, whole=whole_view(data, setting.embedder.widths, whiten=True), patches=patches
-    )
-
-# %% ../../nbs/internals/experiments/ablation.ipynb #548852f8
+# %% ../../nbs/internals/experiments/ablation.ipynb #06e33cd8
 _VARIANTS: dict[str, Callable[[_Setting], Predictor]] = {
     "The whole recipe": _Setting.fit,
-    "Features: last stage only": _last_stage_only,
-    "Features: no whitening": lambda s: s.fit(
-        whole=whole_view(s.views.data, s.embedder.widths, whiten=False)
-    ),
+    "Evidence: no gist": lambda s: s.deciding(gist=0),
+    "Evidence: only the gist": lambda s: s.deciding(gist=1, patches=0),
+    "Evidence: no copies of the catalog": lambda s: s.deciding(copies=False),
+    "Evidence: always copies": lambda s: s.deciding(copies=True),
+    "Features: no whitening": lambda s: s.deciding(whiten=False),
     "Order: all at once": lambda s: s.fit(FastConfig(fewest_stages=1, most_stages=1, steps=23)),
     "Order: random": lambda s: s.fit(FastConfig(ranker=FixedOrder(random_order(len(s.views.data.pool))))),
     "Order: Algorithm 1, once": lambda s: s.fit(FastConfig(ranker=FixedOrder(s.bags()[0]))),
@@ -93,26 +74,21 @@ _VARIANTS: dict[str, Callable[[_Setting], Predictor]] = {
     "Shares: forced even": lambda s: s.learner(balance=1.0),
     "Strangers: everything is labeled": lambda s: s.learner(strangers=False),
     "Strangers: threshold without neighbors": lambda s: s.learner(neighbors=0),
-    "Patches: off": lambda s: s.fit(patches=None),
-    "Patches: at full weight": lambda s: s.learner(patch_weight=1.0),
+    "Patches: off": lambda s: s.deciding(patches=0),
+    "Patches: at full weight": lambda s: s.deciding(patches=1),
     "Patches: not taught by the pool": lambda s: replace(s.fit(), patches=s.fit(FastConfig(steps=0)).patches),
-    "Patches: no baseline": lambda s: s.learner(baseline=False),
-    "Fusion: plain photos train on patches too": _patches_everywhere,
-    "Relevance: any pool is used": _no_relevance_test,
+    "Relevance: any pool is used": lambda s: s.deciding(pool=True),
 }
-_EVERYWHERE = ("The whole", "Features", "Order", "Learner", "Shares", "Strangers")
+_EVERYWHERE = ("The whole", "Evidence", "Features", "Order", "Learner", "Shares", "Strangers")
 _PLAN: dict[str, dict[str, tuple[str, ...]]] = {
     "smoke": {"shop": ("",)},
     "cpu": {
         "eth80": (*_EVERYWHERE, "Stages"),
-        "eth80/mixed angles": (*_EVERYWHERE, "Stages"),
-        "eth80/skewed": (*_EVERYWHERE, "Stages"),
-        "coil-100": _EVERYWHERE,
-        "coil-100/absent": ("The whole", "Shares", "Strangers"),
-        "coil-100/strangers": ("The whole", "Shares", "Strangers"),
-        "studio": (*_EVERYWHERE, "Stages", "Fusion"),
+        "eth80/skewed": _EVERYWHERE,
+        "coil-100/strangers": ("The whole", "Strangers: every"),
+        "studio": (*_EVERYWHERE, "Stages"),
         "grocery-store": ("The whole", "Patches"),
-        "grocery-store/skewed, rest held out": ("The whole", "Patches: no baseline"),
+        "produce": ("The whole", "Evidence", "Patches: at"),
         "eth80/unrelated": ("The whole", "Relevance"),
     },
 }

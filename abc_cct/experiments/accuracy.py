@@ -5,13 +5,18 @@
 # %% auto #0
 __all__ = ['rows']
 
-# %% ../../nbs/internals/experiments/accuracy.ipynb #c5a90f3a
+# %% ../../nbs/internals/experiments/accuracy.ipynb #5ff6a1b1
 from collections import Counter
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import product
+
+import numpy as np
 
 from ..data.splits import Job
 from .cases import load_case
-from .harness import Figures, Rows, score_predictor
+from .harness import Figures, Rows, nearest_labels, score_predictor
 from ..nets.embedding import Embedder
 from ..recognizer.fast import fit_fast
 from ..recognizer.record import Record
@@ -24,10 +29,12 @@ _CASES = {
         "eth80": [*_TURNTABLE, "above", "unrelated"],
         "coil-100": _TURNTABLE,
         "grocery-store": ["", "no pool", "skewed", "absent", "strangers"],
+        **{name: ["", "no pool"] for name in ("produce", "norges", "snacks")},
     },
 }
+_OTHER_BACKBONES = ["facebook/dinov2-base", "timm/resnet50.a1_in1k"]
 
-# %% ../../nbs/internals/experiments/accuracy.ipynb #d6e83837
+# %% ../../nbs/internals/experiments/accuracy.ipynb #1cf74122
 def _share_error(record: Record, job: Job) -> float:
     """The total variation between the estimated shares of the pool and the true ones."""
     truth = Counter(label if label in job.catalog.labels else None for label in job.pool.labels)
@@ -35,17 +42,29 @@ def _share_error(record: Record, job: Job) -> float:
     return sum(abs(estimate[key] - truth[key] / truth.total()) for key in estimate) / 2
 
 
-def _measure(case: str, embedder: Embedder) -> Figures:
-    job = load_case(case, "test")
+def _nearest_class_token(job: Job, embedder: Embedder) -> float:
+    """Return the accuracy of the simplest rival: the cosine of the backbone's last layer."""
+    test = job.test.only(job.catalog.labels)
+    return float(np.mean(np.equal(nearest_labels(replace(job, test=test), embedder), test.labels)))
+
+
+def _measure(case: str, load: Callable[[], Embedder]) -> Figures:
+    job, embedder = load_case(case, "test"), load()
     predictor, record = fit_fast(read_views(job.catalog, job.pool.pictures, embedder))
     figures = score_predictor(predictor, job.test, embedder) | {"pool_used": len(record.photos)}
-    if record.photos:
-        figures |= {"unassigned": record.shares([])[None], "share_error": _share_error(record, job)}
+    figures |= {"nearest": _nearest_class_token(job, embedder)}
+    if record.photos and (decided := record.decision):
+        figures |= {"unassigned": record.shares([])[None], "gist": decided.gist, "patches": decided.patches}
+    if record.photos and all(job.pool.labels):
+        figures["share_error"] = _share_error(record, job)
     return figures
 
 
 def rows(scale: str) -> Rows:
-    """Return one row for each case."""
-    embedder = Embedder()
+    """Return one row for each case, and three for each other backbone."""
+    load = lru_cache(maxsize=1)(Embedder)
     cases = [f"{name}/{variation}".rstrip("/") for name, each in _CASES[scale].items() for variation in each]
-    return {case: partial(_measure, case, embedder) for case in cases}
+    others = product(_OTHER_BACKBONES if scale == "cpu" else [], ["eth80/skewed", "grocery-store", "produce"])
+    return {case: partial(_measure, case, load) for case in cases} | {
+        f"{case} | {backbone}": partial(_measure, case, partial(load, backbone)) for backbone, case in others
+    }

@@ -5,18 +5,17 @@
 # %% auto #0
 __all__ = ['rows']
 
-# %% ../../nbs/internals/experiments/living.ipynb #0ca22822
+# %% ../../nbs/internals/experiments/living.ipynb #44251e7c
 import time
 from collections.abc import Container
 from functools import partial
 
 import numpy as np
-from torch.nn.functional import normalize
 
 from ..data.collections import Label
 from ..data.splits import Job
 from .cases import load_case
-from .harness import Figures, Rows
+from .harness import Figures, Rows, nearest_labels
 from ..learners.training_set import embed_training_set
 from ..nets.embedding import Embedder
 from ..recognizer.editing import add_products, remove_products
@@ -24,13 +23,7 @@ from ..recognizer.fast import fit_fast
 from ..recognizer.predictor import Predictor
 from ..recognizer.views import read_views
 
-# %% ../../nbs/internals/experiments/living.ipynb #c679e971
-def _nearest(job: Job, embedder: Embedder) -> list[Label]:
-    catalog, photos = (embedder.summarize(part.pictures)[0].summaries for part in (job.catalog, job.test))
-    catalog, photos = (normalize(each[:, -embedder.widths[-1] :].float()) for each in (catalog, photos))
-    return [job.catalog.labels[row] for row in (photos @ catalog.T).argmax(dim=1).tolist()]
-
-
+# %% ../../nbs/internals/experiments/living.ipynb #489038f7
 def _accuracies(guesses: list[Label], job: Job, new: Container[Label]) -> dict[str, float]:
     right, is_new = np.equal(guesses, job.test.labels), np.array([label in new for label in job.test.labels])
     return {
@@ -57,7 +50,7 @@ def _measure(case: str, split: str) -> Figures:
         grown, _ = add_products(first, embed_training_set(job.catalog.only(new), pool, embedder), embedder)
         seconds[name], guesses[name] = time.perf_counter() - start, labels(grown)
         restored &= labels(remove_products(grown, new)) == guesses["before"]
-    guesses["nearest"] = _nearest(job, embedder)
+    guesses["nearest"] = nearest_labels(job, embedder)
     for name, pool in [("no-pool fit", []), ("fresh fit", job.pool.pictures)]:
         guesses[name] = labels(fit_fast(read_views(job.catalog, pool, embedder))[0])
     scored = {name: _accuracies(each, job, new) for name, each in guesses.items()}

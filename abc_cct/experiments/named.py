@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['Experiment', 'find_experiment']
 
-# %% ../../nbs/internals/experiments/named.ipynb #08201787
+# %% ../../nbs/internals/experiments/named.ipynb #fdfa1cc9
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from abc_cct.experiments import (
+    _small_jobs,
     abc_figures,
     abc_gates,
     abc_jobs,
@@ -35,7 +36,7 @@ from ._summaries import Results
 from .harness import Rows
 from ..runtime.errors import check_choice
 
-# %% ../../nbs/internals/experiments/named.ipynb #fa5129db
+# %% ../../nbs/internals/experiments/named.ipynb #70351aca
 @dataclass(frozen=True)
 class Experiment:
     """An experiment's `rows` and `summary`, which both take a scale. Results go to `<file>-<scale>.json`."""
@@ -49,6 +50,7 @@ class Experiment:
 _EVERY_SCALE = ("smoke", "cpu", "paper")
 _EXPERIMENTS = {
     "accuracy": Experiment(accuracy.rows, "accuracy"),
+    "small-jobs": Experiment(_small_jobs.rows, "small-jobs", summary=_small_jobs.format_results),
     "ablation": Experiment(ablation.rows, "ablation"),
     "peers": Experiment(peers.rows, "peers"),
     "speed": Experiment(speed.rows, "speed", _EVERY_SCALE, speed_table.format_results),

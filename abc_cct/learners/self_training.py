@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['SelfTrainingConfig', 'View', 'SelfTrainer']
 
-# %% ../../nbs/3_beyond/04_self_training.ipynb #82612f4b
-from dataclasses import asdict, dataclass
+# %% ../../nbs/3_beyond/04_self_training.ipynb #f3aef5fe
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -19,7 +19,9 @@ from ..scoring.fusion import fuse
 from ..scoring.shares import balance
 from ..scoring.strangers import stranger_threshold, vouched
 
-# %% ../../nbs/3_beyond/04_self_training.ipynb #932a5590
+_LONE_THRESHOLD = 0.5  # With one product there is no runner-up, so the gist's cosine must pass this.
+
+# %% ../../nbs/3_beyond/04_self_training.ipynb #7b78d2fe
 @dataclass(frozen=True)
 class SelfTrainingConfig:
     """The settings of a `SelfTrainer`. The defaults were chosen on validation splits, and serve all data."""
@@ -32,8 +34,9 @@ class SelfTrainingConfig:
     baseline: bool = True  # Whether templates get handicaps.
     strangers: bool = True  # Whether photos that seem to show no catalog product stay without a label.
     neighbors: int = 4  # How many of a photo's nearest neighbors can vouch for it.
+    gist_weight: float = 0.1  # How much the gist counts against the whole picture.
 
-# %% ../../nbs/3_beyond/04_self_training.ipynb #8a26ad19
+# %% ../../nbs/3_beyond/04_self_training.ipynb #75f34229
 @dataclass(frozen=True)
 class View:
     """The catalog and the pool as one kind of features: whole pictures, or patches.
@@ -43,6 +46,8 @@ class View:
 
     A `prior` is a fitted discriminant to add to: only this catalog's templates learn, and the rest stays as
     it is. For patches, `usual` has the common tokens that the anchors were chosen to differ from.
+
+    `weights` scales each catalog picture's weight, and `learning` that of every pool photo.
     """
 
     anchors: Tensor
@@ -52,6 +57,8 @@ class View:
     rows: Tensor
     prior: Discriminant | None = None
     usual: Tensor | None = None
+    weights: Tensor | float = 1.0
+    learning: float = 1.0
 
     @classmethod
     def of_whole_pictures(cls, catalog: Tensor, labels: Tensor, pool: Tensor) -> "View":
@@ -59,13 +66,13 @@ class View:
         classes = torch.arange(int(labels.max()) + 1)
         return cls(catalog[:, None], labels, classes, pool[:, None], torch.arange(len(pool)))
 
-# %% ../../nbs/3_beyond/04_self_training.ipynb #ab483f0d
+# %% ../../nbs/3_beyond/04_self_training.ipynb #7ca58bcd
 class _ViewModel:
     """The discriminant of one kind of evidence, with its scores for the pool."""
 
     def __init__(self, view: View, config: SelfTrainingConfig) -> None:
         self.view, self._config = view, config
-        self._anchor_weights = torch.ones(len(view.anchors)) * config.catalog_weight
+        self._anchor_weights = torch.ones(len(view.anchors)) * config.catalog_weight * view.weights
         self.use(self._solve(view.anchors, view.templates, self._anchor_weights))
 
     def _solve(self, samples: Tensor, templates: Tensor, weights: Tensor) -> Discriminant:
@@ -95,15 +102,16 @@ class _ViewModel:
         one_each = view.owners.equal(torch.arange(len(view.owners)))
         templates = (labels if one_each else in_blocks(best_of_class, self._template_scores, labels))[used]
         samples = torch.cat([view.anchors, self.discriminant.matched(view.tokens[used], templates)])
-        weights = torch.cat([self._anchor_weights, pool_weights[view.rows][used]])
+        weights = torch.cat([self._anchor_weights, view.learning * pool_weights[view.rows][used]])
         self.use(self._solve(samples, torch.cat([view.templates, templates]), weights))
 
-# %% ../../nbs/3_beyond/04_self_training.ipynb #95b80fcf
+# %% ../../nbs/3_beyond/04_self_training.ipynb #3c5ff353
 class SelfTrainer:
     """A `Learner` that solves a discriminant on frozen features and its own pseudo-labels.
 
     `whole` has the whole-picture features. `patches`, if given, has those of the cluttered photos, and then
-    `clutter` has a number for every pool photo. `labels` holds each pool photo's pseudo-label, or -1.
+    `clutter` has a number for every pool photo. `gist` has the last layer's features, which learn no metric.
+    `labels` holds each pool photo's pseudo-label, or -1.
     """
 
     def __init__(
@@ -112,9 +120,13 @@ class SelfTrainer:
         config: SelfTrainingConfig,
         patches: View | None = None,
         clutter: Tensor | None = None,
+        *,
+        gist: View | None = None,
     ) -> None:
         self._config, self._clutter = config, clutter
-        self._models = [_ViewModel(view, config) for view in (whole, patches) if view is not None]
+        self._whole, self._patches = _ViewModel(whole, config), patches and _ViewModel(patches, config)
+        self._gist = gist and _ViewModel(gist, replace(config, shrinkage=1))
+        self._models = [model for model in (self._whole, self._patches, self._gist) if model]
         everything = torch.cat([whole.tokens, whole.anchors])[:, 0]
         self._neighbors = nearest_neighbors(everything, config.neighbors)[: len(whole.tokens)]
         self.labels = torch.full((len(whole.tokens),), -1)
@@ -122,22 +134,26 @@ class SelfTrainer:
 
     @property
     def discriminants(self) -> list[Discriminant]:
-        """The discriminant of whole pictures, and then that of patches if there is one."""
+        """The discriminants of whole pictures, of patches and of the gist, without those that it lacks."""
         return [model.discriminant for model in self._models]
 
     def _update_beliefs(self) -> None:
-        whole, *patches = self._models
         self._beliefs = torch.empty(0)  # Frees the old ones first.
-        evidence = whole.scores()  # (pool, classes)
-        if patches and self._clutter is not None:
-            rows = patches[0].view.rows
+        evidence = self._whole.scores()  # (pool, classes)
+        if self._gist:
+            evidence.lerp_(self._gist.scores(), self._config.gist_weight)
+        if self._patches and self._clutter is not None:
+            rows = self._patches.view.rows
             weights = self._config.patch_weight * self._clutter[rows]
-            evidence[rows] = fuse(evidence[rows], patches[0].scores(), weights)
+            evidence[rows] = fuse(evidence[rows], self._patches.scores(), weights)
         self._beliefs = balance(evidence, self._config.balance, self._config.belief_temperature)
         self.threshold = stranger_threshold(evidence)
-        if self._config.strangers and self.threshold is not None:
+        if self._gist and evidence.shape[1] == 1:
+            self.threshold = _LONE_THRESHOLD
+            self._beliefs *= evidence > self.threshold
+        elif self._config.strangers and self.threshold is not None:
             guesses = self._beliefs.argmax(dim=1)
-            neighbor_labels = torch.cat([self.labels, whole.view.templates])[self._neighbors]
+            neighbor_labels = torch.cat([self.labels, self._whole.view.templates])[self._neighbors]
             self._beliefs *= vouched(evidence, guesses, self.threshold, neighbor_labels)[:, None]
 
     def step(self, fed: Tensor) -> float:
@@ -146,7 +162,8 @@ class SelfTrainer:
         trusted = fed[belief[fed] > 0]
         self.labels = torch.full_like(guesses, -1).index_copy(0, trusted, guesses[trusted])
         for model in self._models:
-            model.refit(self.labels, belief)
+            if model is not self._patches or len(fed) == len(guesses):  # Patches are slow to score again.
+                model.refit(self.labels, belief)
         self._update_beliefs()
         return len(trusted) / max(1, len(fed))
 
@@ -156,7 +173,7 @@ class SelfTrainer:
 
     def features(self) -> Tensor:
         """Return the pool's whole-picture features in the learned metric, `(pool, dims)`."""
-        return self.discriminants[0].transform(self._models[0].view.tokens)[:, 0]
+        return self.discriminants[0].transform(self._whole.view.tokens)[:, 0]
 
     def state_dict(self) -> dict[str, Any]:
         """Return the pseudo-labels and the discriminants, from which the beliefs follow."""

@@ -27,19 +27,19 @@ from ..runtime.errors import InputError, warn
 
 _AXES = 4
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #3412738c
+# %% ../../nbs/internals/recognizer/editing.ipynb #7e1c8b18
 def _templates_at(old: Discriminant, rows: Tensor) -> Discriminant:
     return Discriminant(old.metric, old.means[rows], old.owners[rows], old.support[rows], old.baseline[rows])
 
 
 def _keep(evidence: Evidence, kept: Tensor) -> Evidence:
     left = _templates_at(evidence.discriminant, torch.isin(evidence.discriminant.owners, kept))
-    axes = left.means.flatten(0, 1).any(dim=0) | (evidence.usual is not None)
+    axes = left.means.flatten(0, 1).any(dim=0) | (evidence.usual is not None or evidence.shift is not None)
     axes[0] = True  # A single picture, once centered, has no direction at all.
     owners = torch.searchsorted(kept, left.owners)
     left = replace(left, metric=left.metric[axes][:, axes], means=left.means[..., axes], owners=owners)
     projection = replace(evidence.projection, basis=evidence.projection.basis[:, axes])
-    return Evidence(projection, left, evidence.usual)
+    return replace(evidence, projection=projection, discriminant=left)
 
 
 def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:
@@ -52,15 +52,30 @@ def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:
         whole = replace(whole, weight=whole.weight[kept], bias=whole.bias[kept])
     else:
         whole = _keep(whole, kept)
-    patches = predictor.patches and _keep(predictor.patches, kept)
-    return replace(predictor, classes=[predictor.classes[row] for row in rows], whole=whole, patches=patches)
+    patches, gist = (each and _keep(each, kept) for each in (predictor.patches, predictor.gist))
+    classes = [predictor.classes[row] for row in rows]
+    return replace(predictor, classes=classes, whole=whole, patches=patches, gist=gist)
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #512c903e
+# %% ../../nbs/internals/recognizer/editing.ipynb #51485775
 def _with_templates(old: Discriminant, places: Tensor, owners: Tensor) -> Discriminant:
     """Return the discriminant with empty templates for `owners` after the old ones."""
     means, extra = pad(old.means, (0, 0, 0, 0, 0, len(owners))), (0, len(owners))
     owners = torch.cat([places[old.owners], owners])
     return Discriminant(old.metric, means, owners, pad(old.support, extra), pad(old.baseline, extra))
+
+
+def _with_classes(old: Discriminant, places: Tensor, labels: Tensor) -> Discriminant:
+    """Return the discriminant with an empty template for each new class, so that template k is class k."""
+    grown = _with_templates(old, places, labels[~torch.isin(labels, places)].unique())
+    return _templates_at(grown, grown.owners.argsort())
+
+
+def _grow_gist(old: Evidence, places: Tensor, labels: Tensor, data: TrainingSet[Embedded]) -> View:
+    catalog, pool = (each.summaries[:, -len(old.projection.mean) :] for each in (data.catalog, data.pool))
+    assert old.shift is not None
+    view = View.of_whole_pictures(old.projection(catalog + old.shift), labels, old.projection(pool))
+    prior = _with_classes(old.discriminant, places, labels)
+    return replace(view, owners=prior.owners, prior=prior)
 
 
 def _grow_whole(
@@ -69,8 +84,7 @@ def _grow_whole(
     is_new = ~torch.isin(labels, places)
     projection = old.projection.widened(data.catalog.summaries, most=_AXES * len(labels.unique()))
     projection = projection.widened(data.pool.summaries[:2000], most=_AXES * len(labels[is_new].unique()))
-    grown = _with_templates(old.discriminant, places, labels[is_new].unique())
-    grown = _templates_at(grown, grown.owners.argsort())  # Template k is class k.
+    grown = _with_classes(old.discriminant, places, labels)
     axes = projection.basis.shape[1] - len(grown.metric)
     metric = torch.block_diag(grown.metric, torch.eye(axes) * grown.metric.norm(dim=1).median())
     prior = replace(grown, metric=metric, means=pad(grown.means, (0, axes)))
@@ -103,7 +117,7 @@ def _imprint(
     bias[taught] = (levels - weight @ head.center)[taught]
     return replace(head, weight=weight, bias=bias)
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #79111919
+# %% ../../nbs/internals/recognizer/editing.ipynb #4d5b04f4
 def add_products(
     predictor: Predictor, data: TrainingSet[Embedded], embedder: Embedder
 ) -> tuple[Predictor, Record]:
@@ -122,9 +136,14 @@ def add_products(
     whole, view = _grow_whole(predictor.whole, places, labels, data)
     patches = predictor.patches
     patch_view = _grow_patches(patches, places, labels, data, embedder) if patches else None
-    config = FastConfig(SelfTrainingConfig(balance=0, baseline=False, patch_weight=predictor.patch_weight))
-    learner = SelfTrainer(view, config.learner, patch_view, data.pool.clutter)
+    gist_view = _grow_gist(predictor.gist, places, labels, data) if predictor.gist else None
+    patch_weight, gist_weight = predictor.patch_weight, predictor.gist_weight
+    config = FastConfig(
+        SelfTrainingConfig(balance=0, baseline=False, patch_weight=patch_weight, gist_weight=gist_weight)
+    )
+    learner = SelfTrainer(view, config.learner, patch_view, data.pool.clutter, gist=gist_view)
     record = make_record(replace(data, classes=classes), feed_pool(learner, data, config), learner.labels)
     whole = replace(whole, discriminant=learner.discriminants[0])
     patches = predictor.patches and replace(predictor.patches, discriminant=learner.discriminants[1])
-    return replace(predictor, classes=classes, whole=whole, patches=patches), record
+    gist = predictor.gist and replace(predictor.gist, discriminant=learner.discriminants[-1])
+    return replace(predictor, classes=classes, whole=whole, patches=patches, gist=gist), record

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Evidence', 'LinearEvidence', 'Prediction', 'Predictor']
 
-# %% ../../nbs/internals/recognizer/predictor.ipynb #3a114a26
+# %% ../../nbs/internals/recognizer/predictor.ipynb #511f5fdf
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -19,22 +19,28 @@ from ..learners.discriminant import Discriminant
 from ..nets.embedding import Embedder, Features
 from ..scoring.fusion import fuse
 from ..scoring.projection import Projection
+from ..scoring.trust import share_trust, standouts
 
-# %% ../../nbs/internals/recognizer/predictor.ipynb #9ae9127d
+_GIST_IN_CLUTTER, _GIST_FIRST = 0.4, 2.0  # For a model without a pool.
+
+# %% ../../nbs/internals/recognizer/predictor.ipynb #6dbdc043
 @dataclass(frozen=True)
 class Evidence:
     """A projection and a discriminant, which turn one kind of features into a score for each class.
 
     For patches, `usual` has the tokens of a few catalog pictures, so `add` can tell a part from a backdrop.
+    For the gist, `shift` moves a catalog picture's features among those of the photos.
     """
 
     projection: Projection
     discriminant: Discriminant
     usual: Tensor | None = None
+    shift: Tensor | None = None
 
     def scores(self, tokens: Tensor) -> Tensor:
         """Return the `(1, classes)` scores of one photo's `(tokens, channels)` features."""
-        by_template = self.discriminant.template_scores(self.projection(tokens)[None])
+        projected = self.projection(tokens[:, -len(self.projection.mean) :])  # The gist reads only the last.
+        by_template = self.discriminant.template_scores(projected[None])
         return self.discriminant.class_scores(by_template)
 
     def familiarity(self, summary: Tensor) -> float:
@@ -79,10 +85,10 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/recognizer/predictor.ipynb #172afc08
+# %% ../../nbs/internals/recognizer/predictor.ipynb #3b7d4533
 @dataclass(frozen=True)
 class Predictor:
-    """A fitted recognizer without its backbone."""
+    """A fitted recognizer without its backbone. A weight in `by_photo` is set by each photo for itself."""
 
     classes: list[Label]
     whole: Evidence | LinearEvidence
@@ -90,15 +96,26 @@ class Predictor:
     temperature: float
     threshold: float | None
     patch_weight: float = 0.0
+    gist: Evidence | None = None
+    gist_weight: float = 0.0
+    by_photo: Sequence[str] = ()
 
     def predict(self, name: str, photo: Features) -> Prediction:
         """Return the prediction for one photo's features. No other photo can affect it."""
-        scores = self.whole.scores(photo.summary[None])
+        scores, gist_weight = self.whole.scores(photo.summary[None]), self.gist_weight
+        if self.gist:
+            gist_weight += _GIST_IN_CLUTTER * photo.clutter * ("gist" in self.by_photo)
+            scores = scores.lerp(self.gist.scores(photo.summary[None]), gist_weight)
         if self.patches and photo.patches is not None:
             patch_scores = self.patches.scores(photo.patches.flatten(0, 1))
-            scores = fuse(scores, patch_scores, scores.new_tensor([self.patch_weight * photo.clutter]))
+            weight = self.patch_weight * photo.clutter
+            if "patches" in self.by_photo:
+                theirs, others = (float(standouts(each)) for each in (patch_scores, scores))
+                weight *= share_trust({"patches": theirs, "gist": _GIST_FIRST * others})["patches"]
+            scores = fuse(scores, patch_scores, scores.new_tensor([weight]))
         probabilities = (scores[0].double() / self.temperature).softmax(dim=0).numpy()
-        score = float(scores.max()) * self.whole.familiarity(photo.summary)
+        familiarity = self.whole.familiarity(photo.summary)
+        score = float(scores.max()) * (familiarity + gist_weight * (1 - familiarity))
         likeliest = np.argsort(-probabilities, kind="stable")[:3]
         top = [(self.classes[index], float(probabilities[index])) for index in likeliest]
         known = top[0][1] > 0.5 if self.threshold is None else score > self.threshold

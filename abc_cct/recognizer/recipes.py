@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Recipe']
 
-# %% ../../nbs/internals/recognizer/recipes.ipynb #8faa3f5b
+# %% ../../nbs/internals/recognizer/recipes.ipynb #e122f12d
 import inspect
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -28,6 +28,7 @@ from ..nets.backbones import load_backbone
 from ..nets.embedding import Embedder
 from ..nets.identity import BackboneIdentity
 from ..nets.weights import find_weights, random_weights
+from .decision import check_choices
 from .fast import FastConfig, fit_fast
 from .finetune import FinetuneConfig, fit_finetune
 from .paper import CONFIGS, PaperConfig, fit_paper
@@ -90,7 +91,7 @@ def _rank_by(make: Callable[[list[Picture]], Distance], data: TrainingSet[Any]) 
     order = grow_bags(distance, data.labels)[0]
     return RankOnce(lambda: order)
 
-# %% ../../nbs/internals/recognizer/recipes.ipynb #03213420
+# %% ../../nbs/internals/recognizer/recipes.ipynb #cdf2ace9
 @dataclass(frozen=True)
 class Recipe:
     """The checked settings of a `Recognizer`. `None` stands for the recipe's default."""
@@ -108,10 +109,15 @@ class Recipe:
     pretrained: bool = True
     config: str | None = None
     ranker: Ranker | None = None
+    decide: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         check_choice("recipe", self.recipe, _OPTIONS)
         self._check_own_parts()
+        if self.decide is not None:
+            check_choices(self.decide)
+            if self.trains:
+                raise InputError(f"the {self.recipe} recipe has no use for decide")
         if ignored := [name for name in self._given() if name not in _OPTIONS[self.recipe]]:
             raise InputError(f"the {self.recipe} recipe has no use for {', '.join(ignored)}")
         if self.config is not None:
@@ -185,7 +191,7 @@ class Recipe:
         if self.recipe == "finetune":
             tuning = FinetuneConfig(**self._config())
             return fit_finetune(catalog, pool, embedder, tuning, compute, checkpoint)
-        views = read_views(catalog, pool, embedder)
+        views = read_views(catalog, pool, embedder, decide=self.decide)
         ranker = self._own_ranker(views.data)
         return embedder, *fit_fast(views, FastConfig(ranker=ranker) if ranker else None)
 

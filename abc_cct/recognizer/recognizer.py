@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Recognizer']
 
-# %% ../../nbs/internals/recognizer/recognizer.ipynb #f27d68ba
+# %% ../../nbs/internals/recognizer/recognizer.ipynb #41e30838
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -21,6 +21,7 @@ from ..data.collections import Label, Source, read_labeled, read_unlabeled
 from ..data.images import Picture, UnreadablePictureError
 from ..distances.sets import Distance
 from ..nets.identity import BackboneIdentity
+from .decision import Decision
 from .diagnosis import Diagnosis, diagnose, try_on
 from .predictor import Prediction
 from .recipes import Recipe
@@ -34,7 +35,7 @@ from ..runtime.estimator import Estimator
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../nbs/internals/recognizer/recognizer.ipynb #fd2e4946
+# %% ../../nbs/internals/recognizer/recognizer.ipynb #d3ef7786
 def _read_pool(pool: Source | None) -> list[Picture]:
     photos = [] if pool is None else read_unlabeled(pool)
     if pool is not None and not photos:
@@ -52,6 +53,8 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     `steps`, `learning_rate`, `batch_size` (labeled pictures; three times as many unlabeled ones go with them)
     and `seed` are for the two recipes that train a network. `pretrained`, `config` and a named `distance` are
     for `paper`. Its `config` is `frozen`, which trains the last layer, or `published`, which trains them all.
+
+    In `fast`, `decide` overrules choices of the `decision_` by name, as in `{"patches": 0}`.
 
     In `fast` and `paper`, one part of your own may set the order in which `fit` feeds the pool: a `ranker`,
     or a `distance` that is a function from the catalog's and then the pool's pictures to a `Distance`, for
@@ -74,6 +77,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         pretrained: bool = True,
         config: str | None = None,
         ranker: Ranker | None = None,
+        decide: Mapping[str, Any] | None = None,
     ) -> None:
         self.recipe = recipe
         self.backbone = backbone
@@ -88,6 +92,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         self.pretrained = pretrained
         self.config = config
         self.ranker = ranker
+        self.decide = decide
 
     def fit(
         self,
@@ -213,6 +218,11 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     def record_(self) -> Record | None:
         """What happened to the pool in training; `None` if the saved record was deleted."""
         return self._fitted().record
+
+    @property
+    def decision_(self) -> Decision | None:
+        """From the record, what the `fast` recipe chose for this job and why. Print it to read it."""
+        return self.record_.decision if self.record_ else None
 
     @property
     def shares_(self) -> dict[Label | None, float] | None:

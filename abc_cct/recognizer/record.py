@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FedPhoto', 'Record', 'portable_names', 'make_record']
 
-# %% ../../nbs/internals/recognizer/record.ipynb #abe94719
+# %% ../../nbs/internals/recognizer/record.ipynb #d74be840
 import os
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -20,8 +20,9 @@ from ..curriculum.loop import Curriculum
 from ..data.collections import Label
 from ..learners.learner import Progress
 from ..learners.training_set import TrainingSet
+from .decision import Decision
 
-# %% ../../nbs/internals/recognizer/record.ipynb #e2a77b3a
+# %% ../../nbs/internals/recognizer/record.ipynb #eb4df16f
 @dataclass(frozen=True)
 class FedPhoto:
     """A pool photo, with the SHA-256 of its content. A stranger's `label` is `None`."""
@@ -43,6 +44,7 @@ class Record:
     skipped: list[str]
     catalog: list[FedPhoto] = field(default_factory=list)
     thumbnails: dict[str, str] = field(default_factory=dict, repr=False)
+    decision: Decision | None = None
 
     def followed_by(self, later: "Record") -> "Record":
         """Return this record with the pool of a later `add`. A photo that is in both gets its later label."""
@@ -70,7 +72,8 @@ class Record:
             [FedPhoto(**each) for each in fields.get(part, [])] for part in ("photos", "catalog")
         )
         history = [Progress(**step) for step in fields["history"]]
-        return cls(photos, history, fields["skipped"], catalog, fields.get("thumbnails", {}))
+        decision = Decision(**fields["decision"]) if fields.get("decision") else None
+        return cls(photos, history, fields["skipped"], catalog, fields.get("thumbnails", {}), decision)
 
 
 def portable_names(names: Sequence[str]) -> list[str]:

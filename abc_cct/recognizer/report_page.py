@@ -61,12 +61,15 @@ _ADVICE = """
 {% if not advice %}<p>Nothing stands out.</p>{% endif %}
 """
 
-# %% ../../nbs/internals/recognizer/report_page.ipynb #ed80b099
+# %% ../../nbs/internals/recognizer/report_page.ipynb #fe45d566
 _SECTIONS = """
 {% if found.trial and found.trial.confusions %}<h2>Confusions</h2>
 <p class="note">The most frequent mistakes on the labeled photos.</p>
 <div class="grid">{% for two in found.trial.confusions[:12] %}{{ pair(two, "taken for", two.value|count("photo")) }}{% endfor %}</div>
 {% endif %}
+{% if found.record and found.record.decision %}<h2>What the fit decided</h2>
+<ul>{% for line in (found.record.decision|string).splitlines() %}<li>{{ line }}</li>{% endfor %}</ul>
+<p class="note">To overrule a choice, fit again with <code>--decide NAME=VALUE</code>.</p>{% endif %}
 {% if figures %}<h2>The pool</h2>
 <div class="grid">{% for title, png in figures.items() %}<div><p class="note">{{ title }}</p>
 <img class="figure" alt="{{ title }}" src="data:image/png;base64,{{ png }}"></div>{% endfor %}</div>{% endif %}

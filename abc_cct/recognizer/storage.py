@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECOGNIZER', 'Model', 'save_model', 'load_model']
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #4220a55c
+# %% ../../nbs/internals/recognizer/storage.ipynb #71e1eecd
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -24,7 +24,8 @@ from ..runtime.errors import warn
 from ..scoring.projection import Projection
 
 _Part = TypeVar("_Part")
-RECOGNIZER = Format("recognizer", 1, ("predictor", "network", "baseline", "record"))
+RECOGNIZER = Format("recognizer", 2, ("predictor", "network", "baseline", "record"))
+_KINDS = ("whole", "patches", "gist")
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #64ee2e99
 @dataclass(frozen=True)
@@ -37,23 +38,22 @@ class Model:
     record: Record | None
     baseline: Predictor | None = None
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #91bea545
+# %% ../../nbs/internals/recognizer/storage.ipynb #fef02793
 def _scalars(predictor: Predictor) -> dict[str, Any]:
-    return {name: value for name, value in vars(predictor).items() if name not in ("whole", "patches")}
+    return {name: value for name, value in vars(predictor).items() if name not in _KINDS}
 
 
 def _tensors(predictor: Predictor) -> dict[str, Tensor]:
     parts: dict[str, Any] = {}
-    for kind, evidence in [("whole", predictor.whole), ("patches", predictor.patches)]:
-        if isinstance(evidence, LinearEvidence):
-            parts[f"{kind}.head"] = evidence
+    for kind in _KINDS:
+        if isinstance(evidence := getattr(predictor, kind), LinearEvidence):
+            parts[f"{kind}.head"] = asdict(evidence)
         elif evidence:
-            parts[f"{kind}.projection"] = evidence.projection
-            parts[f"{kind}.discriminant"] = evidence.discriminant
-    tensors = {f"{part}.{name}": tensor for part in parts for name, tensor in asdict(parts[part]).items()}
-    if predictor.patches and predictor.patches.usual is not None:
-        tensors["patches.usual"] = predictor.patches.usual
-    return {name: tensor.contiguous() for name, tensor in tensors.items()}
+            parts[f"{kind}.projection"] = asdict(evidence.projection)
+            parts[f"{kind}.discriminant"] = asdict(evidence.discriminant)
+            parts[kind] = {"usual": evidence.usual, "shift": evidence.shift}
+    tensors = {f"{part}.{name}": tensor for part in parts for name, tensor in parts[part].items()}
+    return {name: tensor.contiguous() for name, tensor in tensors.items() if tensor is not None}
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #b92e4c7c
 def save_model(model: Model, folder: Path) -> None:
@@ -73,7 +73,7 @@ def save_model(model: Model, folder: Path) -> None:
         contents["record.json"] = json.dumps(asdict(model.record)).encode()
     RECOGNIZER.save(folder, header, contents)
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #48ee6a8a
+# %% ../../nbs/internals/recognizer/storage.ipynb #7309b090
 def _fields(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
@@ -81,20 +81,21 @@ def _fields(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 def _evidence(tensors: dict[str, Tensor], kind: str) -> Evidence:
     projection = Projection(**_fields(tensors, f"{kind}.projection."))
     discriminant = Discriminant(**_fields(tensors, f"{kind}.discriminant."))
-    return Evidence(projection, discriminant, tensors.get(f"{kind}.usual"))
+    return Evidence(projection, discriminant, tensors.get(f"{kind}.usual"), tensors.get(f"{kind}.shift"))
 
 
 def _predictor(content: bytes, header: dict[str, Any]) -> Predictor:
     tensors = safetensors.torch.load(content)
     head = _fields(tensors, "whole.head.")
     whole = LinearEvidence(**head) if head else _evidence(tensors, "whole")
-    patches = _evidence(tensors, "patches") if "patches.projection.basis" in tensors else None
+    patches, gist = (_evidence(tensors, kind) if _fields(tensors, kind) else None for kind in _KINDS[1:])
     rows = whole.discriminant.owners if isinstance(whole, Evidence) else whole.bias
     if len(set(header["classes"])) != len(rows):
         raise ValueError("its classes do not match its tensors")
     threshold = None if header["threshold"] is None else float(header["threshold"])
     temperature, patch_weight = float(header["temperature"]), float(header["patch_weight"])
-    return Predictor(list(header["classes"]), whole, patches, temperature, threshold, patch_weight)
+    added = gist, float(header.get("gist_weight", 0)), tuple(header.get("by_photo", ()))  # Not in format 1.
+    return Predictor(list(header["classes"]), whole, patches, temperature, threshold, patch_weight, *added)
 
 
 def _if_there(bundle: Bundle, role: str, parse: Callable[[bytes], _Part]) -> _Part | None:

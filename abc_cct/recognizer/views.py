@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Views', 'whole_view', 'patch_tokens', 'project_patches', 'patch_view', 'read_views']
 
-# %% ../../nbs/internals/recognizer/views.ipynb #b2bc7039
-from collections.abc import Sequence
+# %% ../../nbs/internals/recognizer/views.ipynb #1f03ab74
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,23 +16,37 @@ from torch import Tensor
 from ..data.collections import Labeled
 from ..data.images import Picture
 from ..distances.patches import choose_parts, usual_tokens
+from ..learners.discriminant import solve
 from ..learners.self_training import View
 from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
+from ._copies import with_copies
+from .decision import Decision
 from ..runtime.errors import warn
 from ..scoring.fusion import looks_different
 from ..scoring.projection import Projection, center_summaries, whiten_patches, whiten_summaries
 from ..scoring.relevance import shows_catalog
+from ..scoring.trust import project_gist, share_trust, standouts
 
-# %% ../../nbs/internals/recognizer/views.ipynb #1cad27ef
+_SAMPLE = 256  # The pool is in the order of its digests, so its first photos are a random sample.
+_DENSE = 12  # With so many photos a product, copies of the catalog cost accuracy.
+_LEAST_BY_GIST, _LEAST_STANDOUT = 0.35, 0.2
+_LEAST_PATCH_WEIGHT = 0.02  # Below this, patches would cost time and change nothing.
+
+# %% ../../nbs/internals/recognizer/views.ipynb #9201eac6
 @dataclass(frozen=True)
 class Views:
-    """A training set, and each kind of evidence as a projection with the features that it gives."""
+    """A training set, and each kind of evidence as a projection with the features that it gives.
+
+    The `gist` also has the shift that was added to the catalog's features.
+    """
 
     data: TrainingSet[Embedded]
     whole: tuple[Projection, View]
     patches: tuple[Projection, View] | None
     whitened: bool
+    gist: tuple[Projection, View, Tensor] | None = None
+    decision: Decision | None = None
 
 
 def whole_view(data: TrainingSet[Embedded], widths: list[int], whiten: bool) -> tuple[Projection, View]:
@@ -67,26 +82,103 @@ def patch_view(data: TrainingSet[Embedded], embedder: Embedder, rows: Tensor) ->
     parts, templates = choose_parts(catalog), torch.arange(len(catalog))
     return projection, View(parts, templates, data.labels, pool, rows, usual=usual_tokens(catalog))
 
-# %% ../../nbs/internals/recognizer/views.ipynb #ee176d5f
-def _is_unrelated(data: TrainingSet[Embedded], embedder: Embedder) -> bool:
-    _, sample = patch_view(data, embedder, torch.arange(min(len(data.pool), 256)))  # Digest order is random.
-    return not shows_catalog(sample.tokens, sample.anchors)
+# %% ../../nbs/internals/recognizer/views.ipynb #a5a2196b
+def _gist_view(data: TrainingSet[Embedded], width: int) -> tuple[Projection, View, Tensor]:
+    """Return the last layer's projection, features and shift. It learns as much as the gap is wide."""
+    catalog, pool, is_alone = (
+        data.catalog.summaries[:, -width:],
+        data.pool.summaries[:, -width:],
+        len(data.classes) == 1,
+    )
+    projection, shift, gap = project_gist(catalog, pool[:0] if is_alone else pool)
+    view = View.of_whole_pictures(projection(catalog + shift), data.labels, projection(pool))
+    return projection, replace(view, learning=1.0 if is_alone else gap), shift
 
 
-def _choose_views(data: TrainingSet[Embedded], embedder: Embedder) -> Views:
-    """Keep or drop the pool, and choose whether to whiten and whether to use patches."""
-    different = len(data.pool) > 0 and looks_different(data.catalog.summaries, data.pool.summaries)
-    if different and _is_unrelated(data, embedder):
+def _pool_standout(view: View) -> float:
+    """Return the mean standout of a sample of the pool, with only the catalog to go by."""
+    known = solve(view.anchors, view.templates, torch.ones(len(view.anchors)), view.owners, shrinkage=1)
+    scores = known.class_scores(known.template_scores(view.tokens[:_SAMPLE]))
+    return float(standouts(scores - scores.sum(dim=0) / (len(scores) + 1)).mean())
+
+
+def _is_related(data: TrainingSet[Embedded], embedder: Embedder) -> bool:
+    if not looks_different(data.catalog.summaries, data.pool.summaries):
+        return True
+    _, patches = patch_view(data, embedder, torch.arange(min(len(data.pool), _SAMPLE)))
+    _, gist, _ = _gist_view(data, embedder.widths[-1])
+    by_gist = shows_catalog(gist.tokens[:_SAMPLE], gist.anchors, least=_LEAST_BY_GIST)
+    if by_gist and _pool_standout(gist) > max(_LEAST_STANDOUT, _pool_standout(patches)):
+        return True
+    return shows_catalog(patches.tokens, patches.anchors)
+
+# %% ../../nbs/internals/recognizer/views.ipynb #135d81d3
+def _weigh(views: Views, decision: Decision, given: Mapping[str, Any]) -> Views:
+    """Return the views with the weights of the gist and the patches decided."""
+    assert views.gist
+    if len(views.data.classes) == 1:
+        gist, patches, why = 1.0, 0.0, dict.fromkeys(["gist", "patches"], "there is only one product")
+    elif not decision.pool:
+        gist, patches, why = (
+            None,
+            None,
+            dict.fromkeys(["gist", "patches"], "there is no pool to measure it on"),
+        )
+    else:
+        kinds = {"whole": views.whole, "gist": views.gist, "patches": views.patches}
+        standout = {
+            name: _pool_standout(kind[1]) for name, kind in kinds.items() if kind and len(kind[1].rows)
+        }
+        trust = share_trust(standout)
+        gist, patches = 0.1 + 0.7 * trust["gist"] ** 0.5, 0.75 * trust.get("patches", 0) ** 2
+        why = {"patches": "no photo is cluttered"} | {
+            name: f"the standout is {value:.2f}, against {standout['whole']:.2f} for whole pictures"
+            for name, value in standout.items()
+        }
+        projection, view, shift = views.gist
+        views = replace(
+            views, gist=(projection, replace(view, learning=view.learning * trust["gist"]), shift)
+        )
+    decision = decision.choosing("gist", gist, why["gist"], given).choosing(
+        "patches", patches, why["patches"], given
+    )
+    if decision.pool:
+        is_far = len(views.data.classes) > 1 and views.gist is not None and views.gist[1].learning > 0.5
+        reason = f"the photos are {'too unlike' if is_far else 'enough like'} the catalog to tell them"
+        decision = decision.choosing("strangers", not is_far, reason, given)
+    has_patches = decision.patches is None or decision.patches >= _LEAST_PATCH_WEIGHT
+    return replace(views, patches=views.patches if has_patches else None, decision=decision)
+
+
+def read_views(
+    catalog: Labeled, pool: Sequence[Picture], embedder: Embedder, *, decide: Mapping[str, Any] | None = None
+) -> Views:
+    """Pass the pictures through the backbone, and return each kind of evidence with the `Decision` on it.
+
+    `decide` overrules some of the decision's choices, by name.
+    """
+    data, given = embed_training_set(catalog, pool, embedder), dict(decide or {})
+    if len(data.pool) == 0:
+        decision = Decision().choosing("pool", False, "there is none", {})
+    elif "pool" in given or _is_related(data, embedder):
+        decision = Decision().choosing("pool", True, "it seems to show the catalog's products", given)
+    else:
         warn("the pool does not seem to show the catalog's products, so it was not used")
-        data = replace(data, pool=data.pool.take([]))
+        decision = Decision().choosing(
+            "pool", False, "it does not seem to show the catalog's products", given
+        )
+    data = data if decision.pool else replace(data, pool=data.pool.take([]))
+
+    each = len(data.pool) / len(data.classes)
+    reason = f"there are {each:.1f} photos for each product"
+    decision = decision.choosing("whiten", each >= 1, reason, given)
+    decision = decision.choosing("copies", 0 < each < _DENSE, reason, given)
+    training, weights = (
+        with_copies(data, embedder) if decision.copies else (data, torch.ones(len(data.catalog)))
+    )
+    projection, whole = whole_view(training, embedder.widths, decision.whiten)
     cluttered = data.pool.clutter.nonzero()[:, 0]
-    in_shop = different and len(cluttered) > 0
-    may_meet_shop = len(data.pool) == 0 and float(data.catalog.clutter.median()) == 0
-    patches = patch_view(data, embedder, cluttered) if in_shop or may_meet_shop else None
-    whiten = len(data.pool) >= 3 * len(data.classes)
-    return Views(data, whole_view(data, embedder.widths, whiten), patches, whiten)
-
-
-def read_views(catalog: Labeled, pool: Sequence[Picture], embedder: Embedder) -> Views:
-    """Pass the pictures through the backbone, and return the kinds of evidence that suit this pool."""
-    return _choose_views(embed_training_set(catalog, pool, embedder), embedder)
+    patches = patch_view(data, embedder, cluttered) if len(cluttered) or not decision.pool else None
+    gist = _gist_view(data, embedder.widths[-1])
+    views = Views(data, (projection, replace(whole, weights=weights)), patches, decision.whiten, gist)
+    return _weigh(views, decision, given)

@@ -5,14 +5,19 @@
 # %% auto #0
 __all__ = ['confidence_temperature', 'reliability', 'calibration_error']
 
-# %% ../../nbs/internals/scoring/calibration.ipynb #d6f92cd5
+# %% ../../nbs/internals/scoring/calibration.ipynb #600bf9ff
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-# %% ../../nbs/internals/scoring/calibration.ipynb #2734f011
-def confidence_temperature(whitened: bool, has_patches: bool) -> float:
+# %% ../../nbs/internals/scoring/calibration.ipynb #cafe9842
+def confidence_temperature(
+    whitened: bool, has_patches: bool, *, gist_weight: float = 0, classes: int = 80
+) -> float:
     """Return the softmax temperature that turns a predictor's scores into probabilities."""
+    if whitened and gist_weight:
+        return (0.035 + 0.06 * gist_weight) * max(0.75, math.log(classes, 80))
     return 0.05 if whitened and not has_patches else 0.035
 
 

@@ -12,7 +12,7 @@ from ..distances.patches import best_matches
 
 _LEAST_STANDOUT = 0.1
 
-# %% ../../nbs/internals/scoring/relevance.ipynb #a30b2c4d
+# %% ../../nbs/internals/scoring/relevance.ipynb #e71b97b3
 def _standout(tokens: Tensor, parts: Tensor) -> float:
     """Return the standout of `(photos, tokens, dims)` tokens for `(templates, parts, dims)` parts."""
     matches = best_matches(tokens, parts).mean(dim=2)
@@ -20,6 +20,6 @@ def _standout(tokens: Tensor, parts: Tensor) -> float:
     return float(((matches - usual) / (1 - usual).clamp(min=1e-6)).amax(dim=1).median())
 
 
-def shows_catalog(tokens: Tensor, parts: Tensor) -> bool:
+def shows_catalog(tokens: Tensor, parts: Tensor, *, least: float = _LEAST_STANDOUT) -> bool:
     """Return whether the photos seem to show the catalog's products. With too few of either, assume so."""
-    return len(tokens) < 20 or len(parts) < 4 or _standout(tokens, parts) > _LEAST_STANDOUT
+    return len(tokens) < 20 or len(parts) < 4 or _standout(tokens, parts) > least
