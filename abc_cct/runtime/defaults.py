@@ -12,7 +12,7 @@ DEFAULT_BACKBONE = "facebook/dinov2-small"
 PAPER_BACKBONE = "timm/resnet50.a1_in1k"
 PAPER_SIZE = 128
 
-# %% ../../nbs/internals/runtime/defaults.ipynb #047f2763
+# %% ../../nbs/internals/runtime/defaults.ipynb #5e6e4d89
 TABLES = {  # The columns that each command writes.
     "predict": "path,label,confidence,known,label_2,confidence_2,label_3,confidence_3,error",
     "rank": "path,rank",
@@ -21,9 +21,10 @@ TABLES = {  # The columns that each command writes.
     "group": "path,group",
 }
 EXPERIMENTS = (
-    *("accuracy", "ablation", "peers", "speed", "living", "finetuning", "abc-tuning", "comparing"),
+    *("accuracy", "small-jobs", "ablation", "peers", "speed", "living", "finetuning"),
+    *("abc-tuning", "comparing"),
     *(f"abc-table{number}" for number in range(2, 7)),
     *("abc-figure5", "abc-figure6", "abc-gates", "abc-departures", "abc-jobs", "abc"),
     *(f"cct-table{number}" for number in range(1, 7)),
-    *("cct-figure2", "cct-figure3", "cct-claim", "cct", "joining", "small-jobs"),
+    *("cct-figure2", "cct-figure3", "cct-claim", "cct", "joining"),
 )
