@@ -109,7 +109,7 @@ def _prediction_cells(result: "Prediction | InputError") -> list[object]:
     cells += [cell for label, confidence in result.alternatives for cell in (label, round(confidence, 4))]
     return cells + [""] * (8 - len(cells))
 
-# %% ../nbs/internals/cli.ipynb #00f19821
+# %% ../nbs/internals/cli.ipynb #a27fd680
 def _choice(text: str) -> tuple[str, float]:
     name, _, value = text.lower().partition("=")
     try:
@@ -173,10 +173,10 @@ def _fit(
     labels = [photo.label for photo in model.record_.photos] if model.record_ else []
     learned = f"{len(labels) - labels.count(None)} pool photos learned, {labels.count(None)} left unassigned"
     print(f"Saved {output}: {len(model.classes_)} products, {learned}.")
-    if labels and (unseen := sorted({*model.classes_.tolist()} - {*labels})):
-        print(f"The pool seems to have no photo of: {first_few(unseen, 10)}")
     if model.decision_:
         print(model.decision_)
+    if labels and (unseen := sorted({*model.classes_.tolist()} - {*labels})):
+        print(f"The pool seems to have no photo of: {first_few(unseen, 10)}")
 
 # %% ../nbs/internals/cli.ipynb #e372b125
 @_app.command("predict")
