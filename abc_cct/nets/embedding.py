@@ -92,7 +92,7 @@ def _prefetched(
             ahead = list(islice(jobs, size))
             yield [job.result() for job in batch]
 
-# %% ../../nbs/internals/nets/embedding.ipynb #1c4d7fca
+# %% ../../nbs/internals/nets/embedding.ipynb #6ca5fe11
 def prepare_pixels(picture: Picture, size: int) -> tuple[str, NDArray[np.uint8], float]:
     """Decode a picture, and return its digest, its square of `size` pixels and its clutter."""
     image = picture.decode(at_least=size)
@@ -146,6 +146,8 @@ class _CachedNetwork:
             raise InputError(f"the backbone gives non-finite features in precision {self.compute.precision}")
         features, wanted = [], iter(grids)
         for item, summary in zip(batch, summaries, strict=True):
+            if item.wants_patches and (earlier := self.summaries.get(item.digest)) is not None:
+                summary = torch.from_numpy(earlier)  # Another batch rounds differently, so the first stands.
             patches = next(wanted).contiguous() if item.wants_patches else None
             for cache, values in [
                 (self.summaries, summary),
