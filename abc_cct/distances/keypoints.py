@@ -21,6 +21,7 @@ from torch import Tensor
 
 from ..data.images import Picture, UnreadablePictureError
 from ..runtime.cache import ArrayCache
+from ..runtime.devices import cpu_supports, decoding_threads
 from ..runtime.errors import check_choice, warn
 from ..runtime.processes import own_share
 from ..runtime.progress import progress
@@ -59,7 +60,7 @@ def _describe(pictures: Sequence[Picture], descriptor: str) -> list[tuple[NDArra
             return np.empty((0, 0), np.uint8), 0
         return descriptors[:_MOST_KEYPOINTS].copy(), len(descriptors)
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+    with ThreadPoolExecutor(decoding_threads()) as threads:
         deque(threads.map(partial(describe, complain=lambda _: None), own_share(pictures)), maxlen=0)
         return list(progress(threads.map(describe, pictures), "Finding keypoints", total=len(pictures)))
 
@@ -71,7 +72,7 @@ def _stacked(pictures: Sequence[NDArray[Any]]) -> Tensor:
     if padded.dtype != np.uint8:
         return torch.from_numpy(padded)
     signs = 2 * torch.from_numpy(np.unpackbits(padded, axis=2).view(np.int8)) - 1
-    return signs if torch.cpu._is_vnni_supported() else signs.float()
+    return signs if cpu_supports("vnni") and hasattr(torch, "_int_mm") else signs.float()
 
 # %% ../../nbs/1_abc/04_local_distance.ipynb #c7be71a4
 def _nearest(queries: Tensor, others: Tensor, is_binary: bool) -> tuple[Tensor, Tensor]:
