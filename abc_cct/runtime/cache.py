@@ -9,27 +9,112 @@ __all__ = ['cache_folder', 'ArrayCache']
 import hashlib
 import io
 import json
+import math
 import os
+import re
+import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from .errors import InputError, warn
 from .files import write_atomically
 
+# %% ../../nbs/internals/runtime/cache.ipynb #6312edd8
+def cache_folder() -> Path:
+    """Return the folder of the cache, which is safe to delete."""
+    return Path(os.environ.get("ABC_CCT_CACHE") or user_cache_path("abc-cct")).expanduser()
+
+
+def _limit() -> float:
+    """Return the most bytes that the cache may hold."""
+    setting = os.environ.get("ABC_CCT_CACHE_GB") or "20"
+    with suppress(ValueError):
+        if float(setting) >= 0:
+            return float(setting) * 1e9
+    raise InputError(f"ABC_CCT_CACHE_GB must be a number of gigabytes, such as 20 or 0.5, not {setting!r}")
+
+# %% ../../nbs/internals/runtime/cache.ipynb #2e5cc032
+_BLOCK = 4096
+
+
+def _blocks(size: int) -> int:
+    return math.ceil(size / _BLOCK)
+
+
+def _shards() -> list[Path]:
+    ours = re.compile("[0-9a-f]{24}/[0-9a-f]{2}")
+    return [
+        path for path in cache_folder().glob("*/??/") if ours.fullmatch(f"{path.parent.name}/{path.name}")
+    ]
+
+
+def _entries() -> Iterator[tuple[str, int, int]]:
+    """Yield each entry's path, time of last use and blocks. Another run may delete any at any moment."""
+    for shard in _shards():
+        with suppress(FileNotFoundError), os.scandir(shard) as files:
+            for file in files:
+                with suppress(FileNotFoundError):
+                    status = file.stat()
+                    yield file.path, status.st_mtime_ns, _blocks(status.st_size)
+
+
+def _census() -> NDArray[np.int64]:
+    """Return a row of the time of last use and the blocks for each entry, the least recently used first."""
+    table = np.fromiter((entry[1:] for entry in _entries()), np.dtype((np.int64, 2)))
+    return table[table[:, 0].argsort()]
+
+# %% ../../nbs/internals/runtime/cache.ipynb #f3a7a7cd
+def _tally(blocks: int) -> int:
+    """Add `blocks` to the tally, and return its total."""
+    with (cache_folder() / "abc-cct.tally").open("ab") as tally:
+        tally.write(bytes(blocks))
+        return tally.tell()
+
+
+def _shrink(most: float) -> int:
+    """Delete entries until they take `most` bytes. Return the latest time at which one of those was used."""
+    before, census, latest = _tally(0), _census(), 0
+    if (left := int(census[:, 1].sum())) * _BLOCK > most:
+        latest = int(census[census[:, 1].cumsum().searchsorted(left - most / _BLOCK), 0])
+        for path, used, blocks in _entries():
+            if used <= latest and left * _BLOCK > most:
+                Path(path).unlink(missing_ok=True)
+                left -= blocks
+    os.truncate(
+        cache_folder() / "abc-cct.tally", left + max(0, _tally(0) - before)
+    )  # Others went on storing.
+    return latest
+
+
+def _make_room(size: int, limit: float) -> int:
+    """Count a new entry of `size` bytes. If an eviction is due, return what `_shrink` does, and else 0."""
+    total = _tally(_blocks(size))
+    is_uncounted = total == _blocks(size)  # A new tally knows nothing of older entries.
+    if is_uncounted or total * _BLOCK > limit:
+        with suppress(Timeout), FileLock(cache_folder() / "locks/eviction", blocking=False):
+            return _shrink(0.9 * limit)
+    return 0
+
+
+def _clear() -> None:
+    """Delete every entry, and the folders that held them."""
+    if shards := _shards():
+        _shrink(0)
+    for folder in [*shards, *{shard.parent for shard in shards}]:
+        with suppress(OSError):  # A run has just stored something there.
+            folder.rmdir()
+
 # %% ../../nbs/internals/runtime/cache.ipynb #c4079026
 def _checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(4, "little")
-
-
-def cache_folder() -> Path:
-    """Return the folder of the cache, which is safe to delete."""
-    return Path(os.environ.get("ABC_CCT_CACHE") or user_cache_path("abc-cct"))
 
 
 class ArrayCache:
@@ -37,7 +122,7 @@ class ArrayCache:
 
     def __init__(self, method: Mapping[str, object]) -> None:
         self._group = hashlib.sha256(json.dumps(method, sort_keys=True).encode()).hexdigest()[:24]
-        self._writable = True
+        self._writable, self._opened = True, time.time_ns()
 
     def _path(self, digest: str) -> Path:
         return cache_folder() / self._group / digest[:2] / digest[2:]
@@ -45,20 +130,26 @@ class ArrayCache:
     def get(self, digest: str) -> NDArray[Any] | None:
         """Return the stored array, or `None` if it is absent or damaged."""
         try:
-            stored = self._path(digest).read_bytes()
+            stored = (path := self._path(digest)).read_bytes()
         except OSError:
             return None
+        with suppress(OSError):  # A cache that is read-only still serves.
+            os.utime(path)
         checksum, content = stored[:4], stored[4:]
         return np.load(io.BytesIO(content)) if content and checksum == _checksum(content) else None
 
     def put(self, digest: str, array: NDArray[Any]) -> None:
         """Store an array. If the cache cannot be written, warn and go on."""
-        if not self._writable:
+        if not (self._writable and (limit := _limit())):
             return
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         content = buffer.getvalue()
         try:
             write_atomically(self._path(digest), _checksum(content) + content, durable=False)
-        except InputError as error:
+            evicted = _make_room(4 + len(content), limit)
+        except (InputError, OSError) as error:
             self._writable = False
             warn(f"going on without the cache, which ABC_CCT_CACHE can move: {error}")
+            return
+        if evicted > self._opened:
+            warn("this run has outgrown the cache, so it may repeat work: raise ABC_CCT_CACHE_GB")
