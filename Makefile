@@ -1,20 +1,43 @@
 # Every target does its own set-up, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests run in so many processes of one thread each. Each may need 3 GB of memory.
+WORKERS ?= 2
+# `make quick` checks what differs from this commit.
+BASE ?= $(shell git merge-base HEAD origin/main 2>/dev/null || git merge-base HEAD main)
 
-.PHONY: demo test lab export notebooks picture site hooks
+# The two MALLOC settings do for notebooks what `keep_freed_memory` does for the command.
+TESTING := OMP_NUM_THREADS=1 MPLBACKEND=Agg TQDM_DISABLE=1 PYTHONDONTWRITEBYTECODE= \
+	MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=536870912
+
+.PHONY: demo test quick style package test-notebooks lab export notebooks picture site hooks
 
 demo: .venv/has-library
 	$(BIN)/abc-cct demo
 
-test: .venv/has-dev
+# Everything, with an empty cache. The package is checked while the notebooks run.
+test: style
+	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && export ABC_CCT_CACHE="$$cache" $(TESTING) && \
+		$(MAKE) --jobs 2 package test-notebooks && \
+		$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal --durations 15
+
+# Only what changed, with the user's own cache.
+quick: export style
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(TESTING) $(BIN)/python tools/check_changes.py $(BASE)
+
+style: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+
+package: .venv/has-dev
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/python tools/check_exports.py
-	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && export ABC_CCT_CACHE="$$cache" TQDM_DISABLE=1 && \
-		OMP_NUM_THREADS=1 MPLBACKEND=Agg $(BIN)/nbdev_test --n_workers 2 && $(BIN)/pytest
+
+test-notebooks: .venv/has-dev
+	$(BIN)/nbdev_test --n_workers $(WORKERS)
 
 lab: .venv/has-lab
 	$(BIN)/jupyter lab nbs/index.ipynb

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -13,9 +14,27 @@ from abc_cct.data.turntable import draw_turntable, write_turntable
 from abc_cct.nets.embedding import Embedder
 
 
+@pytest.fixture(scope="session")
+def common_folder(tmp_path_factory):
+    """A folder for this run of the tests, which all of its workers share."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    os.environ.setdefault("ABC_CCT_CACHE", str(tmp_path_factory.mktemp("cache")))
+def private_cache(common_folder):
+    os.environ.setdefault("ABC_CCT_CACHE", str(common_folder / "cache"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium. Without it a test is skipped, except in CI."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from abc_cct import Recognizer
 from abc_cct.learners.supervised import Supervised
 from abc_cct.learners.toy import toy_trainer, weights_of
 
+pytestmark = pytest.mark.slow
 ABC_CCT = Path(sys.executable).with_name("abc-cct")
 TORCHRUN = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
 

@@ -13,6 +13,13 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
+def git(folder, *arguments):
+    settings = ["core.hooksPath=tools/hooks", "user.name=test", "user.email=test@example.org"]
+    options = [word for setting in settings for word in ("-c", setting)]
+    return subprocess.check_output(["git", *options, *arguments], cwd=folder)
+
+
+@pytest.mark.slow
 def test_a_wheel_from_the_source_distribution_holds_the_library_and_needs_no_nbdev(tmp_path):
     for name in ["settings.ini", "setup.py", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"]:
         shutil.copy(ROOT / name, tmp_path)
@@ -27,6 +34,7 @@ def test_a_wheel_from_the_source_distribution_holds_the_library_and_needs_no_nbd
     assert [name for name, text in sources.items() if re.search(development_only, text, re.MULTILINE)] == []
 
 
+@pytest.mark.slow
 def test_the_export_check_catches_each_fault(tmp_path):
     faults = runpy.run_path(ROOT / "tools/check_exports.py")["faults"]
     assert faults(tmp_path) == ["no notebooks found under nbs/"]
@@ -40,6 +48,35 @@ def test_the_export_check_catches_each_fault(tmp_path):
     (tmp_path / "nbs/index.ipynb").write_text(json.dumps(index))
     orphan, stale, shell = faults(tmp_path)
     assert "orphan.py has no notebook" in orphan and "cli.py differs" in stale and "index.ipynb" in shell
+
+
+def test_the_quick_target_finds_what_changed_and_the_tests_that_import_it(tmp_path, monkeypatch):
+    tool = runpy.run_path(ROOT / "tools/check_changes.py")
+    monkeypatch.chdir(tmp_path)
+    files = {
+        "abc_cct/runtime/cache.py": "",
+        "abc_cct/runtime/dice.py": "",
+        "tests/test_cache.py": "from abc_cct.runtime import cache",
+        "tests/test_dice.py": "from abc_cct.runtime.dice import Dice",
+        "tests/test_model.py": "def test():\n    from abc_cct import Recognizer",
+        "tests/test_deleted.py": "",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    git(tmp_path, "init", "-q")
+    git(tmp_path, "add", ".")
+    git(tmp_path, "commit", "-qm", "Begin")
+
+    def chosen():
+        return [path.stem for path in tool["chosen_tests"](tool["changed_files"]("HEAD"))]
+
+    assert chosen() == []
+    Path("abc_cct/runtime/cache.py").write_text("changed")
+    Path("tests/test_deleted.py").unlink()
+    Path("tests/test_new thé.py").write_text("")
+    assert chosen() == ["test_cache", "test_new thé"]
+    assert tool["chosen_tests"]([Path("abc_cct/recognizer/recognizer.py")]) == [Path("tests/test_model.py")]
 
 
 def prose(page):
@@ -75,7 +112,7 @@ CHAPTERS = sorted(ROOT.glob("nbs/[0-9]_*/*.ipynb"))
 
 @pytest.mark.parametrize(
     ("chapter", "following"),
-    pairwise([*CHAPTERS, ROOT / "nbs/guide/own_photos.ipynb"]),
+    [*pairwise([*CHAPTERS, ROOT / "nbs/guide/own_photos.ipynb"])],
     ids=lambda path: path.stem,
 )
 def test_a_chapter_has_its_number_a_figure_a_place_on_the_map_and_a_link_to_the_next(chapter, following):
@@ -127,26 +164,14 @@ def test_every_notebook_can_be_reached_from_the_front_page():
 
 
 def test_the_hook_commits_a_clean_notebook_and_leaves_unstaged_work(tmp_path):
-    def git(*arguments):
-        settings = [
-            "-c",
-            "core.hooksPath=tools/hooks",
-            "-c",
-            "user.name=test",
-            "-c",
-            "user.email=test@example.org",
-        ]
-        return subprocess.check_output(["git", *settings, *arguments], cwd=tmp_path)
-
     shutil.copytree(ROOT / "tools", tmp_path / "tools")
     (tmp_path / ".venv").symlink_to(sys.prefix)
     clean = (ROOT / "nbs/index.ipynb").read_text(encoding="utf-8")
     dirty = clean.replace('"execution_count": null', '"execution_count": 7')
     (notebook := tmp_path / "my thé.ipynb").write_text(dirty, encoding="utf-8")
-    git("init", "-q")
-    git("add", notebook.name)
+    git(tmp_path, "init", "-q")
+    git(tmp_path, "add", notebook.name)
     notebook.write_text("unstaged")
-    git("commit", "-qm", "Add a notebook")
-    assert (
-        dirty != clean == git("show", f"HEAD:{notebook.name}").decode() and notebook.read_text() == "unstaged"
-    )
+    git(tmp_path, "commit", "-qm", "Add a notebook")
+    assert dirty != clean == git(tmp_path, "show", f"HEAD:{notebook.name}").decode()
+    assert notebook.read_text() == "unstaged"

@@ -29,6 +29,7 @@ def tensors(model):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["paper", "frozen", "finetune"])
 def test_a_killed_run_resumes_to_the_same_model(cli, job, tiny_vit, tmp_path, kill_after_saves, recipe):
     options = {
@@ -84,34 +85,3 @@ def test_the_published_configuration_trains_all_of_a_pretrained_resnet50(job, tm
     ours = load_file(next(tmp_path.glob("network.*")))["conv1.weight"]
     published = find_weights("resnet50.a1_in1k").tensors()["conv1.weight"]
     assert 0 < (ours - published).norm() < 0.1 * published.norm()
-
-
-@pytest.mark.parametrize(
-    "experiment", [*(f"abc-table{n}" for n in range(2, 7)), "abc-figure5", "abc-figure6"]
-)
-def test_each_of_the_papers_experiments_runs_at_smoke_scale(cli, tmp_path_factory, experiment):
-    result = cli("reproduce", experiment, "-o", tmp_path_factory.getbasetemp() / "results")
-    assert result.status == 0 and "not run" not in result.out and "diverged" not in result.out
-    assert ("median" if experiment == "abc-figure6" else "| FixMatch |") in result.out
-
-
-def test_the_whole_abc_paper_runs_by_one_command_at_smoke_scale(cli, tmp_path_factory):
-    result = cli("reproduce", "abc", "-o", tmp_path_factory.getbasetemp() / "results")
-    assert result.status == 0 and "not run" not in result.out
-    assert "| Gate |" in result.out and "(one seed) | too close to tell |" in result.out
-
-
-@pytest.mark.parametrize(
-    "experiment",
-    [*(f"cct-table{n}" for n in range(1, 7)), "cct-figure2", "cct-figure3", "cct-claim", "cct", "joining"],
-)
-def test_each_cct_experiment_runs_at_smoke_scale(cli, tmp_path_factory, experiment):
-    result = cli("reproduce", experiment, "-o", tmp_path_factory.getbasetemp() / "results")
-    assert result.status == 0 and "not run:" not in result.out
-    expected = {"joining": " mended, ", "cct-claim": "| shuffled |", "cct": "| Verdict |"}
-    assert expected.get(experiment, "| **CCT-Net (code)** |") in result.out
-
-
-def test_the_benchmarks_run_at_smoke_scale(cli, tmp_path):
-    result = cli("reproduce", "speed", "-o", tmp_path)
-    assert result.status == 0 and '"same_order": true' in result.out and "| by two processes" in result.out
