@@ -1,22 +1,10 @@
 """Reports in a real browser: Chromium, if it is on the path."""
 
-import shutil
-
 import pytest
 
 from abc_cct import Recognizer
 
 LABELS = ['<img src=x onerror="alert(1)">', "緑茶 & $2$", "a-very-long-name-" * 8]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
 
 
 @pytest.fixture(scope="module")
