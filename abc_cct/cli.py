@@ -5,42 +5,109 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../nbs/internals/cli.ipynb #6196c67c
+# %% ../nbs/internals/cli.ipynb #a0c7edbe
 import io
+import os
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
+from types import FrameType
+from typing import Any
 
-import typer
-
-from ._commands.shared import app
 from .runtime.errors import InputError
-from .runtime.memory import keep_freed_memory
 
-# %% ../nbs/internals/cli.ipynb #67fe0234
-for _group in ("recognizing", "learning", "comparing", "measuring"):  # In the order of --help.
-    import_module(f"abc_cct._commands.{_group}")
+_COMMANDS = ("recognizing", "learning", "comparing", "measuring")  # In the order of --help.
+_STOPPED = "abc-cct: stopped: nothing that was saved is lost\n"
 
-# %% ../nbs/internals/cli.ipynb #f98729bf
+# %% ../nbs/internals/cli.ipynb #20d79910
+def _on_ctrl_c(number: int, frame: FrameType | None) -> None:
+    while frame:
+        if frame.f_code.co_filename == "<frozen importlib._bootstrap>":
+            os.write(2, _STOPPED.encode())
+            os._exit(130)
+        frame = frame.f_back
+    raise KeyboardInterrupt
+
+# %% ../nbs/internals/cli.ipynb #768eb5a4
+class _Output(io.RawIOBase):
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, content: Any) -> int:
+        try:
+            return os.write(self._descriptor, content)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise InputError(f"cannot write to standard output: {error.strerror}") from error
+
+
+@contextmanager
+def _checked_output() -> Iterator[None]:
+    """Print in UTF-8, so that labels survive any locale, and raise an `InputError` if a write fails."""
+    if sys.stdout is not sys.__stdout__ or (sys.stdout and sys.stdout.isatty()):
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+        yield
+        return
+    if sys.stdout:  # It is `None` if the shell closed it.
+        sys.stdout.flush()
+    buffer = io.BufferedWriter(_Output(sys.stdout.fileno() if sys.stdout else -1))
+    with io.TextIOWrapper(buffer, "utf-8", "replace", line_buffering=True) as text, redirect_stdout(text):
+        yield
+
+# %% ../nbs/internals/cli.ipynb #43d22092
 def _say(kind: str, message: object) -> None:
     print(f"abc-cct: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the `abc-cct` command, and return its exit status."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+def _run(arguments: Sequence[str] | None) -> int:
+    import typer
+
+    from abc_cct._commands.shared import app
+    from abc_cct.runtime.memory import keep_freed_memory
+
+    for group in _COMMANDS:
+        import_module(f"abc_cct._commands.{group}")
     keep_freed_memory()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # Labels must survive any locale.
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-        try:
-            if status := app(arguments or ["--help"], prog_name="abc-cct", standalone_mode=False) or 0:
-                _say("stopped", "nothing that was saved is lost")  # Only Ctrl-C gets here, with status 130.
-            return status
-        except (InputError, OSError) as error:
-            _say("error", error)
-        except typer.TyperException as error:
-            _say("error", getattr(error, "format_message", error.__str__)())
-    return 2
+    if not (sys.argv[1:] if arguments is None else arguments):
+        arguments = ["--help"]
+    try:
+        return app(arguments, prog_name="abc-cct", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        raise InputError(getattr(error, "format_message", error.__str__)()) from error
+    except RuntimeError as error:  # CUDA, its allocator and MPS each raise another type, with these words.
+        if "out of memory" not in str(error):
+            raise
+        smaller = "a smaller --batch-size to train or ABC_CCT_BATCH to embed"
+        raise InputError(f"the GPU is out of memory: free it, or set {smaller}, or --device cpu") from error
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the `abc-cct` command, and return its exit status. Without `arguments`, it takes the process's."""
+    takes_signal = arguments is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    try:
+        if takes_signal:
+            signal.signal(signal.SIGINT, _on_ctrl_c)
+        with warnings.catch_warnings(), _checked_output():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            status = _run(arguments)
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        status = 1
+    except (InputError, OSError) as error:
+        _say("error", error)
+        status = 2
+    finally:
+        if takes_signal:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+    if status == 130:
+        sys.stderr.write(_STOPPED)
+    return status

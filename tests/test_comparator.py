@@ -4,6 +4,7 @@ import csv
 import io
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -218,3 +219,9 @@ def test_the_paper_configuration_takes_a_step_with_the_real_weights():
         assert (branches.cross_heads, len(branches.left.blocks), network.head[-1].in_features) == (2, 12, 256)
         for branch in (branches.left, branches.right):  # The gradient reached the first layer of each.
             assert 0 < (branch.stem.to_patches.weight.cpu() - vit.to_patches.weight).abs().max() < 1e-3
+
+
+def test_a_fault_of_the_gpu_while_loading_is_not_called_damage(saved, monkeypatch):
+    monkeypatch.setattr("torch.nn.Module.to", Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory.")))
+    with pytest.raises(torch.OutOfMemoryError):
+        Comparator.load(saved)

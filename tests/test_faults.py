@@ -1,17 +1,31 @@
-"""Real kills, a full disk, Ctrl-C and rival runs: the old model stays whole."""
+"""Real kills, a full disk, Ctrl-C, rival runs and other people's machines: the old model stays whole."""
 
+import json
+import os
 import resource
 import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+import torch
+from huggingface_hub import hf_hub_download
+from torch.overrides import TorchFunctionMode
 
-from abc_cct import Recognizer
+from abc_cct import InputWarning, Recognizer
 from abc_cct.cli import main
+from abc_cct.data.turntable import draw_turntable
+from abc_cct.distances.keypoints import KeypointDistance
+from abc_cct.learners.fixmatch import FixMatch
+from abc_cct.learners.toy import toy_trainer
 from abc_cct.nets.embedding import _CachedNetwork
+from abc_cct.nets.weights import find_weights
+from abc_cct.runtime.devices import choose_compute
 
 # Runs the command in forks of one warm process, and sends each a signal at its n-th rename or deletion.
 DYING = """
@@ -152,3 +166,137 @@ def test_damaged_cache_entries_are_computed_again(cli, model, fit):
         content = path.read_bytes()
         path.write_bytes([b"", content[:-1], content[:-1] + bytes([content[-1] ^ 1])][number % 3])
     assert cli(*fit).status == 0 and (model / "model.json").read_bytes() == header
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_output_that_is_cut_off_is_an_error(tmp_path, monkeypatch, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
+    with (tmp_path / "out").open("w") as out:
+        process = abc_cct(
+            "fit",
+            "--help",
+            stdout=out,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99)),
+        )
+    assert process.communicate()[1] == "abc-cct: error: cannot write to standard output: File too large\n"
+    assert process.returncode == 2
+
+
+def test_a_closed_output_is_an_error_but_a_reader_that_has_left_is_not_reported():
+    closed = abc_cct("--help", preexec_fn=lambda: os.close(1))
+    assert "standard output" in closed.communicate()[1] and closed.returncode == 2
+    reader, writer = os.pipe()
+    os.close(reader)
+    piped = abc_cct("--help", stdout=writer)
+    os.close(writer)
+    assert piped.communicate()[1] == "" and piped.returncode == 1
+
+
+# Ctrl-C comes while a library is imported, and the library swallows whatever is raised there.
+INTERRUPTED = """
+import signal, sys
+
+def interrupt(event, details):
+    if event == "open" and f"/{library}/" in str(details[0]):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except BaseException:
+            pass
+
+library = sys.argv.pop(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(interrupt)
+from abc_cct.cli import main
+sys.exit(main())
+"""
+
+
+@pytest.mark.parametrize("library", ["typer", "numpy"])
+def test_ctrl_c_stops_a_command_that_is_still_starting(tmp_path, library):
+    command = [sys.executable, "-c", INTERRUPTED, library, "predict", tmp_path, tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (130, "abc-cct: stopped: nothing that was saved is lost\n")
+
+
+def test_a_pattern_is_expanded_on_windows(job, model, monkeypatch, capsys):
+    monkeypatch.setattr("typer.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr("sys.argv", ["abc-cct", "predict", str(model), str(job / "catalog/*.jpg")])
+    assert main() == 0 and len(capsys.readouterr().out.splitlines()) == 4
+
+
+@pytest.mark.parametrize("header", [{"format": "layers-model"}, [], {}], ids=str)
+def test_a_refused_change_leaves_no_lock_in_a_folder_that_is_not_ours(cli, job, tmp_path, header):
+    (tmp_path / "model.json").write_text(json.dumps(header))
+    assert cli("add", tmp_path, job / "catalog").status == cli("remove", tmp_path, "a").status == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["model.json"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU here is usable")
+def test_a_gpu_that_is_counted_but_unusable_gives_way_to_the_cpu(cli, job, model, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    result = cli("predict", model, job / "catalog")
+    assert result.status == 0 and "warning: device cuda cannot be used" in result.err
+    result = cli("predict", model, job / "catalog", "--device", "cuda")
+    assert result.status == 2 and "error: device cuda cannot be used" in result.err
+
+
+def test_running_out_of_gpu_memory_is_one_line(cli, job, model, monkeypatch):
+    monkeypatch.setattr(
+        _CachedNetwork, "run", Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory."))
+    )
+    result = cli("predict", model, job / "catalog")
+    assert (result.status, result.err.count("\n")) == (2, 1) and "out of memory" in result.err
+
+
+def test_training_needs_no_reduction_that_apples_gpus_lack():
+    class LikeMPS(TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            assert not ("scatter_reduce" in function.__name__ and arguments[0].dtype == torch.int64)
+            return function(*arguments, **(options or {}))
+
+    trainer = toy_trainer(FixMatch(0), steps=1)
+    with LikeMPS():
+        trainer.step(torch.arange(4))
+    assert (trainer.pseudo_labels[:4] >= 0).all() and (trainer.pseudo_labels[4:] == -1).all()
+
+
+@pytest.mark.parametrize("private", ["cpu._is_avx512_bf16_supported", "cpu._is_vnni_supported", "_int_mm"])
+def test_a_release_of_torch_may_drop_a_private_function(monkeypatch, private):
+    pictures, both = draw_turntable(2, views=2).catalog.pictures, torch.arange(2)
+    expected = KeypointDistance(pictures)(both, both)
+    monkeypatch.delattr(f"torch.{private}")
+    assert choose_compute("cpu").precision == "float32" or "bf16" not in private
+    torch.testing.assert_close(KeypointDistance(pictures)(both, both), expected)
+
+
+def test_a_launched_process_decodes_on_its_share_of_the_cores(job, monkeypatch):
+    sizes, start = [], ThreadPoolExecutor.__init__
+    monkeypatch.setattr(
+        ThreadPoolExecutor, "__init__", lambda self, size: sizes.append(size) or start(self, size)
+    )
+    monkeypatch.setattr("torch.get_num_threads", lambda: 1)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 12)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    KeypointDistance(draw_turntable(1, views=2).catalog.pictures)
+    assert sizes == [3]
+
+
+@pytest.mark.parametrize("is_online", [True, False])
+def test_a_cached_vit_without_its_preprocessor_is_completed_or_named(tmp_path, monkeypatch, is_online):
+    repository, commit = tmp_path / "models--maker--vit", "a" * 40
+    (snapshot := repository / "snapshots" / commit).mkdir(parents=True)
+    (snapshot / "config.json").write_text('{"model_type": "vit"}')
+    (snapshot / "model.safetensors").touch()
+
+    def download(name, file, revision, local_files_only):
+        if is_online and not local_files_only and not (snapshot / file).exists():
+            (snapshot / file).write_text('{"image_mean": [0.4, 0.4, 0.4]}')
+        return hf_hub_download(name, file, revision=revision, local_files_only=True)
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("abc_cct.nets.weights.hf_hub_download", download)
+    if is_online:
+        assert find_weights("maker/vit", commit).settings("preprocessor_config.json")
+    else:
+        with pytest.warns(InputWarning, match=r"no preprocessor_config\.json"):
+            find_weights("maker/vit", commit)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from .grouping import ComparatorDistance, find_groups
 from .judge import Seen
 from .references import class_logits
-from .saving import load_comparator, save_comparator
+from .saving import PackedComparator, load_comparator, save_comparator
 from .translate import CONFIGS, CCTConfig, Trained, translate
 from ..data.collections import Label, Labeled, Source, read_labeled, read_unlabeled
 from ..data.images import Picture, UnreadablePictureError
@@ -189,6 +189,15 @@ class Comparator(Estimator[Trained]):
         if self.collapse_:
             warn(f"the classifier has collapsed: {self.collapse_}; try more steps or a lower learning rate")
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        packed = {"_learned": PackedComparator.of(self._learned)} if self.__sklearn_is_fitted__() else {}
+        return {**super().__getstate__(), **packed}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_learned" in state:
+            self._learned = state["_learned"].unpack(None, self.device, self.precision)
 
     def _write(self, learned: Trained, folder: Path) -> None:
         save_comparator(learned, folder)

@@ -95,8 +95,11 @@ class Trainer(Generic[_Network]):
         done = (self.descent.steps_taken - self._labeled_steps) / max(1, config.steps - self._labeled_steps)
         outcome = self.method(network, Batch(labeled, unlabeled, done))
         if outcome.pseudo_labels is not None:  # "amax" settles a picture that was drawn twice.
-            verdicts = self.processes.join(outcome.pseudo_labels)
-            self.pseudo_labels.scatter_reduce_(0, chosen, verdicts, "amax", include_self=False)
+            verdicts = self.processes.join(outcome.pseudo_labels).float()  # Apple's MPS has none for int64.
+            settled = self.pseudo_labels.float().scatter_reduce_(
+                0, chosen, verdicts, "amax", include_self=False
+            )
+            self.pseudo_labels.copy_(settled)
         return outcome
 
     def step(self, fed: Tensor) -> float | None:

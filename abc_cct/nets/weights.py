@@ -9,6 +9,7 @@ __all__ = ['Weights', 'find_weights', 'OwnWeights', 'random_vit', 'random_weight
 import hashlib
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,15 +17,16 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from .vit import ViT, ViTConfig
-from ..runtime.errors import InputError, UnavailableError
+from ..runtime.errors import InputError, UnavailableError, warn
 
 _FILES = ["config.json", "model.safetensors"]
+_PREPROCESSOR = "preprocessor_config.json"
 _SETTINGS = {  # What `transformers` calls the fields of a `ViTConfig`.
     "width": "hidden_size",
     "depth": "num_hidden_layers",
@@ -86,7 +88,7 @@ def _fetch(repository: str, revision: str | None, offline: bool) -> Path:
     folder = Path(fetch("config.json", revision=revision)).parent
     try:
         if "architecture" not in Weights(repository, folder, None).settings():  # timm's have all in one file.
-            fetch("preprocessor_config.json", revision=folder.name)
+            fetch(_PREPROCESSOR, revision=folder.name)
     except EntryNotFoundError as error:  # Not every model has one, but a lost connection does not show that.
         if isinstance(error, LocalEntryNotFoundError) and not offline:
             raise
@@ -94,15 +96,24 @@ def _fetch(repository: str, revision: str | None, offline: bool) -> Path:
     return folder
 
 
+def _is_whole(repository: str, folder: Path) -> bool:
+    """Whether a cached folder has the preprocessor's file, needs none, or is known to have none to fetch."""
+    is_timm = "architecture" in Weights(repository, folder, None).settings()
+    return is_timm or try_to_load_from_cache(repository, _PREPROCESSOR, revision=folder.name) is not None
+
+
 def _download(repository: str, revision: str | None) -> Path:
-    for offline in (True, False):
-        try:
-            return _fetch(repository, revision, offline)
-        except Exception as error:  # The hub's client raises types of its own and of its HTTP library.
-            is_absent = isinstance(error, EntryNotFoundError) and not isinstance(
-                error, LocalEntryNotFoundError
-            )
-            reason = "it has no config.json or no model.safetensors" if is_absent else type(error).__name__
+    cached = None
+    with suppress(Exception):  # The hub's client raises types of its own and of its HTTP library.
+        if _is_whole(repository, cached := _fetch(repository, revision, offline=True)):
+            return cached
+    try:
+        return _fetch(repository, cached.name if cached else revision, offline=False)
+    except Exception as error:
+        if cached:
+            return cached
+        is_absent = isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError)
+        reason = "it has no config.json or no model.safetensors" if is_absent else type(error).__name__
     raise UnavailableError(
         f"weights for {repository}",
         f"backbone {repository!r} is not a folder and cannot be downloaded ({reason}); "
@@ -115,9 +126,13 @@ def find_weights(name: str, revision: str | None = None) -> Weights:
     if (folder := Path(name).expanduser()).is_dir():
         if missing := [file for file in _FILES if not (folder / file).is_file()]:
             raise InputError(f"backbone folder {name} has no {' or '.join(missing)}")
-        return Weights(name, folder.resolve(), None)
-    folder = _download(_repository(name), revision)
-    return Weights(name, folder, folder.name)
+        weights = Weights(name, folder.resolve(), None)
+    else:
+        folder = _download(_repository(name), revision)
+        weights = Weights(name, folder, folder.name)
+    if not (folder / _PREPROCESSOR).is_file() and weights.settings().get("model_type") == "vit":
+        warn(f"backbone {name} has no {_PREPROCESSOR}, so pixels are normalized with a guess of 0.5")
+    return weights
 
 # %% ../../nbs/internals/nets/weights.ipynb #4564bdb6
 @dataclass(frozen=True)
@@ -132,7 +147,7 @@ class OwnWeights:
     def of(cls, network: nn.Module, origin: "Weights | OwnWeights") -> "OwnWeights":
         """Return the current weights of a `network` that was loaded from `origin`."""
         state = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-        files = {file: origin.settings(file) for file in ("config.json", "preprocessor_config.json")}
+        files = {file: origin.settings(file) for file in ("config.json", _PREPROCESSOR)}
         files["config.json"].pop("_name_or_path", None)
         name = origin.folder.name if isinstance(origin, Weights) and not origin.revision else origin.name
         return cls(name, files, safetensors.torch.save(state))

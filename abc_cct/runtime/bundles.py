@@ -34,8 +34,11 @@ def _header_checksum(header: Mapping[str, Any]) -> str:
 
 def locked(folder: Path) -> AbstractContextManager[object]:
     """Keep other processes from changing `folder`. The lock may be nested, and a kill frees it."""
-    is_shared = (folder / "model.json").is_file() and os.access(folder, os.W_OK)
-    return _lock(folder) if is_shared else nullcontext()
+    with suppress(OSError, ValueError, LookupError, TypeError):  # Only a folder of ours gets a lock file.
+        kind = str(json.loads((folder / "model.json").read_bytes())["format"])
+        if kind.startswith("abc-cct ") and os.access(folder, os.W_OK):
+            return _lock(folder)
+    return nullcontext()
 
 
 def _lock(folder: Path) -> AbstractContextManager[object]:
@@ -129,7 +132,7 @@ class Format:
 
     @contextmanager
     def open(self, folder: Path) -> Iterator[Bundle]:
-        """Open `folder` as a `Bundle`. A fault while it is read is reported as damage to the folder."""
+        """Open `folder` as a `Bundle`. A fault in the block is reported as damage, so use no GPU there."""
         if not (folder / "model.json").is_file():
             reason = "has no model.json" if folder.exists() else "does not exist"
             raise InputError(f"{folder} is not a {self.kind}: it {reason}")

@@ -14,8 +14,16 @@ from typing import Any, TypeVar
 _Read = TypeVar("_Read")
 
 # %% ../../nbs/internals/runtime/errors.ipynb #b942524a
+def _unpickled(kind: type[Exception], *arguments: object) -> Exception:
+    return kind.__new__(kind, *arguments)
+
+
 class InputError(ValueError):
     """A mistake that the caller can mend. The message names the file or option."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Return from a worker process without calling `__init__`, whose arguments a subclass may change."""
+        return _unpickled, (type(self), *self.args), vars(self)
 
 
 class UnavailableError(InputError):

@@ -30,7 +30,7 @@ class Estimator(BaseEstimator, Generic[_Learned]):  # type: ignore[misc]
         Of several processes that fitted it together, only the first writes.
         """
         learned = self._fitted()
-        if not self._is_copy:
+        if not self._is_copy or is_first_process():  # Its pickle may have left the launch.
             self._write(learned, Path(folder).expanduser())
 
     def _write(self, learned: _Learned, folder: Path) -> None:
