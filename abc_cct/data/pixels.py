@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .images import Picture, UnreadablePictureError, letterbox
-from ..runtime.devices import send
+from ..runtime.devices import decoding_threads, send
 from ..runtime.dice import Dice
 from ..runtime.errors import InputError
 from ..runtime.progress import progress
@@ -76,7 +76,7 @@ def decode_pixels(
     pictures: Sequence[Picture], size: int
 ) -> tuple[Pixels, dict[Picture, UnreadablePictureError]]:
     """Decode pictures into squares. Return the readable ones, and the error of each of the others."""
-    with tempfile.TemporaryFile() as file, ThreadPoolExecutor(torch.get_num_threads()) as threads:
+    with tempfile.TemporaryFile() as file, ThreadPoolExecutor(decoding_threads()) as threads:
         squares = _scratch_array(file, (max(1, len(pictures)), size, size, 3))
 
         def decode(row: int) -> UnreadablePictureError | None:
