@@ -7,7 +7,6 @@ __all__ = ['Stage', 'Backbone', 'load_backbone']
 
 # %% ../../nbs/internals/nets/backbones.ipynb #25c00d23
 import inspect
-import math
 from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, Protocol
@@ -58,8 +57,8 @@ class _ViTBackbone:
 
     def stages(self, pixels: Tensor, last_patches: bool = True) -> Iterator[Stage]:
         for tokens in self._vit.layers(pixels, last_patches):
-            side = math.isqrt(tokens.shape[1] - 1)
-            yield Stage(tokens[:, 0], tokens[:, 1:].mT.unflatten(2, (side, side)))
+            grid = [side // self._vit.config.patch_size * (tokens.shape[1] > 1) for side in pixels.shape[2:]]
+            yield Stage(tokens[:, 0], tokens[:, 1:].mT.unflatten(2, grid))
 
 # %% ../../nbs/internals/nets/backbones.ipynb #5bb316bd
 def _in_present_layout(weights: Weights | OwnWeights, model: nn.Module) -> dict[str, Tensor]:

@@ -7,6 +7,8 @@ __all__ = ['Features', 'Embedded', 'prepare_pixels', 'Embedder']
 
 # %% ../../nbs/internals/nets/embedding.ipynb #abc2e432
 import functools
+import math
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +29,7 @@ from .fused import fuse_blocks
 from .weights import OwnWeights, find_weights
 from ..runtime.cache import ArrayCache
 from ..runtime.defaults import DEFAULT_BACKBONE
-from ..runtime.devices import Compute, choose_compute
+from ..runtime.devices import Compute, choose_compute, decoding_threads
 from ..runtime.errors import InputError
 from ..runtime.processes import own_share
 from ..runtime.progress import progress
@@ -85,7 +87,7 @@ _Prepared: TypeAlias = Features | _Pending | UnreadablePictureError
 def _prefetched(
     prepare: Callable[[Picture], _Prepared], pictures: Sequence[Picture], size: int
 ) -> Iterator[list[_Prepared]]:
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+    with ThreadPoolExecutor(decoding_threads()) as threads:
         jobs = (threads.submit(prepare, picture) for picture in pictures)
         ahead = list(islice(jobs, size))
         while batch := ahead:
@@ -104,6 +106,7 @@ class _CachedNetwork:
         self, backbone: Backbone, compute: Compute, method: dict[str, Any], stage: int, depth: int
     ) -> None:
         self.backbone, self.compute, self.stage, self.depth = backbone, compute, stage, depth
+        self.too_many = math.inf
         fuse_blocks(backbone.network.to(compute.device), compute)
         kinds = ("summary", f"patches {stage}", "clutter")
         self.summaries, self.patches, self.clutter = (ArrayCache({"kind": kind, **method}) for kind in kinds)
@@ -129,8 +132,19 @@ class _CachedNetwork:
             return fault
         return _Pending(digest, square, busy, wanted(busy))
 
-    @torch.no_grad()
     def run(self, batch: list[_Pending], keep: bool) -> list[Features]:
+        """Return the features of a batch. One that does not fit in the GPU's memory is run in halves."""
+        if len(batch) < self.too_many:
+            try:
+                return self._run(batch, keep)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                self.too_many = len(batch)
+        return self.run(batch[: len(batch) // 2], keep) + self.run(batch[len(batch) // 2 :], keep)
+
+    @torch.no_grad()
+    def _run(self, batch: list[_Pending], keep: bool) -> list[Features]:
         pixels = torch.from_numpy(np.stack([item.square for item in batch])).to(self.compute.device) / 255
         pixels = (pixels - pixels.new_tensor(self.backbone.mean)) / pixels.new_tensor(self.backbone.std)
         parts: list[Tensor] = []
@@ -160,6 +174,13 @@ class _CachedNetwork:
         return features
 
 # %% ../../nbs/internals/nets/embedding.ipynb #13ec47e4
+def _batch_size(device: torch.device) -> int:
+    given = os.environ.get("ABC_CCT_BATCH") or ("8" if device.type == "cpu" else "128")
+    if not given.strip().isdecimal() or int(given) < 1:
+        raise InputError(f"ABC_CCT_BATCH must be a whole number of at least 1, not {given!r}")
+    return int(given)
+
+
 class Embedder:
     """Computes and caches a frozen backbone's features. `widths` has the width of each stage's summary."""
 
@@ -176,8 +197,8 @@ class Embedder:
         self.compute = choose_compute(device, precision)
         self.weights = find_weights(backbone, revision) if isinstance(backbone, str) else backbone
         net = load_backbone(self.weights, size)
-        self.network = net.network
-        self.size, self.batch_size = net.size, 8 if self.compute.device.type == "cpu" else 128
+        self.backbone, self.network = net, net.network
+        self.size, self.batch_size = net.size, _batch_size(self.compute.device)
         self.preprocessing = {
             "fit": "letterbox",
             "size": net.size,

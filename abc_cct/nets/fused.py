@@ -6,6 +6,8 @@
 __all__ = ['fuse_blocks']
 
 # %% ../../nbs/internals/nets/fused.ipynb #b786fc7e
+from contextlib import suppress
+
 import torch
 from torch import Tensor, nn
 
@@ -62,7 +64,8 @@ class _FusedBlock(nn.Module):
 def fuse_blocks(network: nn.Module, compute: Compute) -> None:
     """Replace a ViT's blocks with fused ones, in place. They cannot be trained afterward.
 
-    Nothing changes unless the ViT runs on an x86 CPU, in float32 or in that CPU's native precision.
+    Nothing changes unless the ViT runs on an x86 CPU, in float32 or in that CPU's native precision, and this
+    release of PyTorch has the operations.
     """
     suits = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if (
@@ -71,6 +74,7 @@ def fuse_blocks(network: nn.Module, compute: Compute) -> None:
         and compute in (choose_compute("cpu", "float32"), choose_compute("cpu"))
     ):
         dtype = getattr(torch, compute.precision)
-        network.blocks = nn.ModuleList(
-            _FusedBlock(block, dtype) for block in network.blocks if isinstance(block, Block)
-        )
+        with suppress(AttributeError, RuntimeError), torch.no_grad():
+            if fused := [_FusedBlock(block, dtype) for block in network.blocks if isinstance(block, Block)]:
+                fused[0](torch.zeros(1, 2, network.config.width))
+                network.blocks = nn.ModuleList(fused)
