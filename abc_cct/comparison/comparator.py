@@ -24,6 +24,7 @@ from .translate import CONFIGS, CCTConfig, Trained, translate
 from ..data.collections import Label, Labeled, Source, read_labeled, read_unlabeled
 from ..data.images import Picture, UnreadablePictureError
 from ..distances.sets import Distance
+from ..learners._job import labeled_stills, stills
 from ..learners.training_set import gather_training_set
 from ..runtime.checkpoints import Checkpoint, checkpoint_at
 from ..runtime.errors import check_choice, warn
@@ -116,7 +117,11 @@ class Comparator(Estimator[Trained]):
         saves = checkpoint_at(checkpoint, resume, checkpoint_every)
         config = _configured(saves, **settings)
         known = Labeled([], []) if labeled is None else read_labeled(labeled)
-        inputs = read_labeled(source, labels), known, read_unlabeled(pool)
+        inputs = (
+            labeled_stills(read_labeled(source, labels)),
+            labeled_stills(known),
+            stills(read_unlabeled(pool)),
+        )
         self._finish_fit(translate(*inputs, config, *where, saves))
         return self._checked()
 
@@ -133,7 +138,9 @@ class Comparator(Estimator[Trained]):
         """Return each photo's likeliest class among the labeled `references`, or the error that it gave."""
         judge, pictures = self._fitted().judge, read_unlabeled(photos)
         describe = judge.trunk.describe
-        gallery = gather_training_set(read_labeled(references, labels), [], describe, describe)
+        gallery = gather_training_set(
+            labeled_stills(read_labeled(references, labels)), [], describe, describe
+        )
         described, faults = describe(pictures, keep=False)
         logits = class_logits(judge, judge.see(described), judge.see(gallery.catalog), gallery.labels)
         best, indices = logits.max(dim=1)
