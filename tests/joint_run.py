@@ -1,11 +1,15 @@
-"""Trains the toy network in however many processes were launched: `joint_run.py FOLDER`."""
+"""In each launched process, runs the folder's commands and trains the toy network: `joint_run.py FOLDER`."""
 
+import json
+import os
 import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from abc_cct.cli import main
 from abc_cct.comparison.adversarial import LoopConfig, Translation
 from abc_cct.comparison.toy import toy_task
 from abc_cct.curriculum.loop import Curriculum
@@ -47,6 +51,9 @@ def runs():
 
 
 if __name__ == "__main__":
-    results = runs()
-    torch.save(results, Path(sys.argv[1], f"{torch.distributed.get_rank()}.pt"))
+    folder, rank = Path(sys.argv[1]), os.environ["RANK"]
+    for name, command in json.loads((folder / "commands.json").read_text()).items():
+        with (folder / f"{name}.{rank}.txt").open("w") as said, redirect_stdout(said):
+            assert main(command) == 0, name
+    torch.save(runs(), folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()

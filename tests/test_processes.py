@@ -1,10 +1,12 @@
 """Two real processes on the CPU."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import joint_run
 import pytest
@@ -28,10 +30,49 @@ def launch(*arguments, launcher=TORCHRUN):
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
+def launched(job, tiny_vit, tmp_path_factory):
+    """The folder of one launch that does everything, since starting the processes is most of the cost."""
+    folder, photos = tmp_path_factory.mktemp("joint"), [job / "catalog.csv", job / "pool.csv"]
+    tiny = ["--backbone", tiny_vit, "--size", 28]
+    training = {
+        "published": [
+            "fit",
+            *photos,
+            "--recipe=paper",
+            "--backbone=test_resnet",
+            "--no-pretrained",
+            "--size=28",
+        ],
+        "frozen": ["fit", *photos, "--recipe=paper", *tiny],
+        "finetune": ["fit", *photos, "--recipe=finetune", *tiny],
+        "translate": ["translate", job / "test.csv", job / "pool.csv", "--discriminator", *tiny],
+    }
+    commands = {name: ["rank", *photos, "--distance", name, *tiny] for name in ("global", "local")}
+    for name, command in training.items():
+        commands[name] = [
+            *command,
+            "--steps=8",
+            "--batch-size=4",
+            "--checkpoint-every=0",
+            "-o",
+            folder / name,
+        ]
+    (folder / "commands.json").write_text(
+        json.dumps({name: [*map(str, each)] for name, each in commands.items()})
+    )
+    with patch.dict(os.environ, ABC_CCT_CACHE=str(folder / "cache")):
+        launch(joint_run.__file__, folder)
+    return folder
+
+
+def said(folder, command):
+    return "".join((folder / f"{command}.{rank}.txt").read_text() for rank in range(2))
+
+
+@pytest.fixture(scope="module")
+def runs(launched):
     """The results of one process alone, and of each of two."""
-    launch(joint_run.__file__, folder := tmp_path_factory.mktemp("joint"))
-    return joint_run.runs(), torch.load(folder / "0.pt"), torch.load(folder / "1.pt")
+    return joint_run.runs(), torch.load(launched / "0.pt"), torch.load(launched / "1.pt")
 
 
 @pytest.mark.parametrize("name", ["abc", "pi", "vat"])
@@ -61,42 +102,27 @@ def test_they_stay_in_step_although_batch_norm_differs(runs):
     assert (first["order"], first["history"]) == (second["order"], second["history"])
 
 
-@pytest.mark.parametrize(("recipe", "pretrained"), [("paper", False), ("paper", True), ("finetune", True)])
-def test_the_command_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_path, recipe, pretrained):
-    network = [tiny_vit] if pretrained else ["test_resnet", "--no-pretrained"]
-    said = launch(
-        *["--no-python", ABC_CCT, "fit", job / "catalog.csv", job / "pool.csv"],
-        *["-o", tmp_path, "--recipe", recipe, "--backbone", *network, "--size", 28],
-        *["--steps", 8, "--batch-size", 4, "--checkpoint-every", 0],
-    )
-    assert said.count("Saved") == 1
-    assert sorted(path.name.partition(".")[0] for path in tmp_path.glob("[!.]*")) == [
-        "model",
-        "network",
-        "predictor",
-        "record",
-    ]
-    assert Recognizer.load(tmp_path).predict_proba(job / "catalog.csv").shape == (3, 3)
+def files(model):
+    return sorted(path.name.partition(".")[0] for path in model.glob("[!.]*"))
 
 
-def test_translate_runs_under_a_launcher_and_saves_once(job, tiny_vit, tmp_path):
-    command = [ABC_CCT, "translate", job / "test.csv", job / "pool.csv", "--discriminator"]
-    options = ["--backbone", tiny_vit, "--size", 28, "--steps", 4, "--batch-size", 4, "--checkpoint-every", 0]
-    assert launch("--no-python", *command, "-o", tmp_path, *options).count("Saved") == 1
-    assert sorted(path.name.partition(".")[0] for path in tmp_path.glob("[!.]*")) == [
-        "classifier",
-        "model",
-        "start",
-    ]
+@pytest.mark.parametrize("recipe", ["published", "frozen", "finetune"])
+def test_a_fit_runs_under_a_launcher_and_saves_once(job, launched, recipe):
+    assert said(launched, recipe).count("Saved") == 1
+    assert files(launched / recipe) == ["model", "network", "predictor", "record"]
+    assert Recognizer.load(launched / recipe).predict_proba(job / "catalog.csv").shape == (3, 3)
+
+
+def test_translate_runs_under_a_launcher_and_saves_once(launched):
+    assert said(launched, "translate").count("Saved") == 1
+    assert files(launched / "translate") == ["classifier", "model", "start"]
 
 
 @pytest.mark.parametrize("distance", ["global", "local"])
-def test_two_processes_rank_as_one_and_print_once(cli, job, tiny_vit, tmp_path, monkeypatch, distance):
-    rank = ["rank", job / "catalog.csv", job / "pool.csv", "--distance", distance, "--backbone", tiny_vit]
-    monkeypatch.setenv("ABC_CCT_CACHE", str(tmp_path / "alone"))
-    alone = cli(*rank).out
-    monkeypatch.setenv("ABC_CCT_CACHE", str(tmp_path / "together"))
-    assert launch("--no-python", ABC_CCT, *rank) == alone and alone.count("\n") == 1 + 69
+def test_two_processes_rank_as_one_and_print_once(cli, launched, tmp_path, monkeypatch, distance):
+    monkeypatch.setenv("ABC_CCT_CACHE", str(tmp_path))
+    alone = cli(*json.loads((launched / "commands.json").read_text())[distance]).out
+    assert said(launched, distance) == alone and alone.count("\n") == 1 + 69
 
 
 def test_accelerate_launches_a_fit_that_saves_once(job, tiny_vit, tmp_path, monkeypatch):
