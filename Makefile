@@ -10,7 +10,7 @@ BASE ?= $(shell git merge-base HEAD origin/main 2>/dev/null || git merge-base HE
 TESTING := OMP_NUM_THREADS=1 MPLBACKEND=Agg TQDM_DISABLE=1 PYTHONDONTWRITEBYTECODE= \
 	MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=536870912
 
-.PHONY: demo test quick style package test-notebooks lab export notebooks picture site hooks
+.PHONY: demo test quick gpu style package test-notebooks lab export notebooks picture site hooks
 
 demo: .venv/has-library
 	$(BIN)/abc-cct demo
@@ -26,6 +26,10 @@ quick: export style
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(TESTING) $(BIN)/python tools/check_changes.py $(BASE)
+
+# The GPU's tests and benchmarks, on a machine that has one.
+gpu: .venv/has-dev
+	$(BIN)/python -m tools.check_gpu
 
 style: .venv/has-dev
 	$(BIN)/ruff check .

@@ -35,7 +35,7 @@ def on_gpu(tensor):
 
 
 def marked(result, given=()):
-    """Put the tensors in `result` on the GPU, except for views of those `given`, which stay where they are."""
+    """Put the tensors in `result` on the GPU, except for views of those `given`."""
     for tensor in tensors_in(result):
         if not any(tensor.untyped_storage() is each.untyped_storage() for each in given):
             tensor.untyped_storage().on_gpu = True
@@ -84,7 +84,7 @@ class PretendGPU(TorchFunctionMode):
         if name == "pin_memory":
             return arguments[0].clone()
 
-        given = tensors_in(arguments, options)
+        given = tensors_in(arguments[0] if name == "__deepcopy__" else arguments, options)
         there = [each for each in given if on_gpu(each)]
         if there and name in ANSWERS:
             return ANSWERS[name]
@@ -117,7 +117,7 @@ class PretendGPU(TorchFunctionMode):
         return marked(moved) if goes else moved
 
     def check(self, name, arguments, given):
-        """Apply CUDA's rules to a call with a tensor on the GPU. A CPU tensor of no dimensions is a number."""
+        """Apply CUDA's rules to a call with a tensor on the GPU. A CPU scalar counts as a number."""
         strays = [each for each in given if not on_gpu(each) and each.ndim]
         if name in ("numpy", "__array__"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")

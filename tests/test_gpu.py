@@ -1,15 +1,22 @@
-"""These need a CUDA GPU, but no download and no nbdev: `pytest tests/test_gpu.py`."""
+"""The GPU's path, on a CUDA GPU if there is one and else on a pretend one. They need no download or nbdev."""
 
-from contextlib import contextmanager
+import csv
+import itertools
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
+from pretend_gpu import pretend_gpu
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from abc_cct import Comparator, Recognizer
 from abc_cct.comparison.adversarial import Translation
+from abc_cct.comparison.translate import CONFIGS
 from abc_cct.data import augment
+from abc_cct.data.turntable import draw_turntable, write_turntable
 from abc_cct.learners.fixmatch import FixMatch
 from abc_cct.learners.label_propagation import GivenLabels
 from abc_cct.learners.mixmatch import MixMatch
@@ -18,10 +25,18 @@ from abc_cct.learners.supervised import Supervised
 from abc_cct.learners.toy import toy_job, toy_trainer, train, weights_of
 from abc_cct.learners.trainer import DivergedError, Trainer
 from abc_cct.learners.vat import VAT
+from abc_cct.runtime.checkpoints import Checkpoint
 from abc_cct.runtime.dice import Dice
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+DEVICES = ["cuda", "cpu"]
 METHODS = [Supervised(), FixMatch(0.3), PiModel(), VAT(), MixMatch(), GivenLabels()]
+
+
+@pytest.fixture(autouse=True)
+def gpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("ABC_CCT_CACHE", str(tmp_path / "cache"))  # Cached features would spare the GPU.
+    with nullcontext() if torch.cuda.is_available() else pretend_gpu():
+        yield
 
 
 @contextmanager
@@ -57,7 +72,9 @@ def test_the_check_for_waiting_can_fail(steps_never_wait):
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 @pytest.mark.parametrize("method", METHODS, ids=lambda method: type(method).__name__)
 def test_a_mixed_precision_step_never_waits_for_the_gpu(steps_never_wait, method, precision):
-    trainer = toy_trainer(method, 12, norm=True, device="cuda", precision=precision)
+    trainer = toy_trainer(
+        method, 12, norm=True, device="cuda", precision=precision, labeled_batch=2, unlabeled_batch=2
+    )
     trainer.step(torch.arange(0))
     first, seen = trainer.descent.live.trunk[0], set()
     gradients = []
@@ -103,33 +120,81 @@ def test_a_non_finite_loss_stops_the_run():
         train(toy_trainer(FixMatch(), 50, device="cuda", precision="bfloat16", learning_rate=1e9))
 
 
-@pytest.mark.parametrize("recipe", ["paper", "finetune"])
-def test_a_recipe_trains_on_a_gpu_and_serves_on_a_cpu(steps_never_wait, tiny_vit, tmp_path, recipe):
-    job = toy_job()
-    options = {"pretrained": False} if recipe == "paper" else {"backbone": tiny_vit}
-    model = Recognizer(recipe=recipe, size=56, steps=40, batch_size=8, learning_rate=0.001, **options)
-    model.fit(
-        job.catalog.pictures,
-        job.catalog.labels,
-        pool=job.pool.pictures,
-        checkpoint=tmp_path / "run",
-        checkpoint_every=1,
-    )
-    model.save(tmp_path / "model")
-    on_cpu = Recognizer.load(tmp_path / "model", device="cpu", precision="float32")
-    assert list(tmp_path.glob("model/network.*"))
-    np.testing.assert_allclose(*(each.predict_proba(job.test.pictures) for each in (model, on_cpu)), atol=0.1)
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """A small job on disk. Its photos are cluttered, so patches are used too."""
+    write_turntable(draw_turntable(3, views=9, shop=True), folder := tmp_path_factory.mktemp("shop"))
+    return folder
+
+
+class Stopped(Exception):
+    pass
+
+
+@contextmanager
+def stopped_at_save(count):
+    offer, saves = Checkpoint.offer, itertools.count(1)
+
+    def stop(self, state):
+        offer(self, state)
+        if next(saves) == count:
+            raise Stopped
+
+    with patch.object(Checkpoint, "offer", stop), pytest.raises(Stopped):
+        yield
+
+
+def answers(cli, model, photos, device):
+    """Each photo's confidence, which changes smoothly where a label may flip."""
+    result = cli("predict", model, photos, "--device", device)
+    assert result.status == 0, result.err
+    return [float(row["confidence"]) for row in csv.DictReader(result.out.splitlines())]
+
+
+TRAINED = {
+    "finetune": ["--recipe", "finetune"],
+    "frozen": ["--recipe", "paper"],
+    "published": ["--recipe", "paper", "--backbone", "test_resnet", "--no-pretrained", "--distance", "local"],
+}
+
+
+@pytest.mark.parametrize("recipe", TRAINED)
+def test_a_recipe_trains_and_resumes_on_a_gpu_and_serves_on_a_cpu(
+    request, cli, shop, tiny_vit, tmp_path, recipe
+):
+    if recipe != "frozen":  # Its first steps fetch the features of the augmented copies.
+        request.getfixturevalue("steps_never_wait")
+    fit = ["fit", shop / "catalog.csv", shop / "pool.csv", "-o", model := tmp_path / "model"]
+    fit += ["--backbone", tiny_vit, "--size", 28, "--steps", 12, "--batch-size", 2, *TRAINED[recipe]]
+    with stopped_at_save(8):
+        cli(*fit, "--checkpoint-every", 0)
+    resumed = cli(*fit, "--resume")
+    assert resumed.status == 0 and "starts at the beginning" not in resumed.err
+    np.testing.assert_allclose(*(answers(cli, model, shop / "test", each) for each in DEVICES), atol=0.1)
+
+
+def test_the_fast_recipe_and_the_commands_on_its_model_run_on_a_gpu(cli, shop, tiny_vit, tmp_path):
+    inputs, model = [shop / "catalog.csv", shop / "pool.csv", "--backbone", tiny_vit], tmp_path / "model"
+    for command in [
+        ["fit", *inputs, "--size", 56, "-o", model],
+        ["add", model, shop / "test/0000.jpg"],
+        ["evaluate", model, shop / "test.csv"],
+        *(["rank", *inputs, "--size", 56, "--distance", each] for each in ("global", "patch")),
+    ]:
+        result = cli(*command, "--device", "cuda")
+        assert result.status == 0, result.err
+    np.testing.assert_allclose(*(answers(cli, model, shop / "test", each) for each in DEVICES), atol=0.1)
 
 
 def test_the_frozen_configuration_trains_on_a_gpu_as_on_a_cpu(tiny_vit):
-    job, answers = toy_job(), []
+    job, labels = toy_job(), []
     for device in ("cuda", "cpu"):
         model = Recognizer(
-            recipe="paper", backbone=tiny_vit, size=56, steps=40, device=device, precision="float32"
+            recipe="paper", backbone=tiny_vit, size=28, steps=40, device=device, precision="float32"
         )
         model.fit(job.catalog.pictures, job.catalog.labels, pool=job.pool.pictures)
-        answers.append(model.predict(job.test.pictures))
-    assert np.mean(answers[0] == answers[1]) > 0.8
+        labels.append(model.predict(job.test.pictures))
+    assert np.mean(labels[0] == labels[1]) > 0.8
 
 
 def test_reduced_precision_gives_nearly_the_same_features(feature_agreement):
@@ -138,14 +203,39 @@ def test_reduced_precision_gives_nearly_the_same_features(feature_agreement):
 
 @pytest.mark.filterwarnings("ignore:.*has collapsed")
 @pytest.mark.parametrize("config", ["default", "paper", "released"])
-def test_a_comparator_trains_on_a_gpu_without_waiting_and_serves_on_a_cpu(
-    tiny_vit, tmp_path, monkeypatch, config
+def test_a_translation_never_waits_and_resumes_on_a_gpu_and_serves_on_a_cpu(
+    cli, shop, tiny_vit, tmp_path, monkeypatch, config
 ):
     monkeypatch.setattr(Translation, "_step", waiting_is_an_error()(Translation._step))
-    job = toy_job()
-    model = Comparator(config=config, backbone=tiny_vit, size=56, steps=20, learning_rate=1e-4)
-    model.fit(job.test, pool=job.pool.pictures, checkpoint=tmp_path / "run", checkpoint_every=1)
-    model.save(tmp_path / "model")
-    on_cpu = Comparator.load(tmp_path / "model", device="cpu", precision="float32")
-    scores = [each.compare(job.catalog.pictures, job.test.pictures) for each in (model, on_cpu)]
+    monkeypatch.setitem(CONFIGS, config, replace(CONFIGS[config], head=(32,)))
+    translate = ["translate", shop / "test.csv", shop / "pool.csv", "-o", tmp_path / "model"]
+    translate += ["--config", config, "--backbone", tiny_vit, "--size", 28, "--steps", 4, "--batch-size", 4]
+    with stopped_at_save(3):
+        cli(*translate, "--checkpoint-every", 0)
+    resumed = cli(*translate, "--resume")
+    assert resumed.status == 0 and "starts at the beginning" not in resumed.err
+    on_gpu, on_cpu = (Comparator.load(tmp_path / "model", device=each) for each in DEVICES)
+    scores = [each.compare(shop / "catalog", shop / "catalog") for each in (on_gpu, on_cpu)]
     np.testing.assert_allclose(*scores, atol=0.05)
+    assert len(on_gpu.group(shop / "test", 3)) == len(on_gpu.classify(shop / "test", shop / "catalog.csv"))
+
+
+@pytest.mark.parametrize("module", ["data.augment", "learners.mixmatch"])
+def test_a_planted_fault_is_caught_if_a_tensor_is_not_sent(monkeypatch, module):
+    monkeypatch.setattr(f"abc_cct.{module}.send", lambda values, device: values)
+    train(toy_trainer(MixMatch(), 1, device="cpu"))  # A CPU does not notice.
+    with pytest.raises(RuntimeError, match="same device"):
+        train(toy_trainer(MixMatch(), 1, device="cuda"))
+
+
+def test_a_planted_fault_is_caught_if_a_layer_is_left_behind():
+    trainer = toy_trainer(Supervised(), 1, device="cuda")
+    trainer.descent.live.head.cpu()
+    with pytest.raises(RuntimeError, match="same device"):
+        train(trainer)
+
+
+def test_a_planted_fault_is_caught_if_features_are_not_fetched(monkeypatch, feature_agreement):
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: tensor)
+    with pytest.raises(TypeError, match="to numpy"):
+        feature_agreement("cuda", "auto")
