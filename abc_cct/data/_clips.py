@@ -126,7 +126,7 @@ def _sharpest(shots: Iterable[_Shot]) -> _Shot:
 
 
 def _encoded(shot: _Shot, frame: "VideoFrame", pixel_shape: float) -> _Shot:
-    _as_shown(frame, pixel_shape).save(jpeg := io.BytesIO(), "JPEG", quality=95)
+    _as_shown(frame, pixel_shape).save(jpeg := io.BytesIO(), "JPEG", quality=95, subsampling=0)
     return shot._replace(jpeg=jpeg.getvalue())
 
 
