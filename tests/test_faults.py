@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -19,11 +20,12 @@ from torch.overrides import TorchFunctionMode
 
 from abc_cct import InputWarning, Recognizer
 from abc_cct.cli import main
+from abc_cct.data.pixels import decode_pixels
 from abc_cct.data.turntable import draw_turntable
 from abc_cct.distances.keypoints import KeypointDistance
 from abc_cct.learners.fixmatch import FixMatch
 from abc_cct.learners.toy import toy_trainer
-from abc_cct.nets.embedding import _CachedNetwork
+from abc_cct.nets.embedding import Embedder, _CachedNetwork
 from abc_cct.nets.weights import find_weights
 from abc_cct.runtime.devices import choose_compute
 
@@ -269,7 +271,13 @@ def test_a_release_of_torch_may_drop_a_private_function(monkeypatch, private):
     torch.testing.assert_close(KeypointDistance(pictures)(both, both), expected)
 
 
-def test_a_launched_process_decodes_on_its_share_of_the_cores(job, monkeypatch):
+@pytest.mark.parametrize("work", ["keypoints", "pixels", "features"])
+def test_a_launched_process_decodes_on_its_share_of_the_cores(tiny_vit, monkeypatch, work):
+    read = {
+        "keypoints": KeypointDistance,
+        "pixels": partial(decode_pixels, size=8),
+        "features": Embedder(str(tiny_vit), 28).summarize,
+    }[work]
     sizes, start = [], ThreadPoolExecutor.__init__
     monkeypatch.setattr(
         ThreadPoolExecutor, "__init__", lambda self, size: sizes.append(size) or start(self, size)
@@ -277,7 +285,7 @@ def test_a_launched_process_decodes_on_its_share_of_the_cores(job, monkeypatch):
     monkeypatch.setattr("torch.get_num_threads", lambda: 1)
     monkeypatch.setattr("joblib.cpu_count", lambda: 12)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    KeypointDistance(draw_turntable(1, views=2).catalog.pictures)
+    read(draw_turntable(1, views=2).catalog.pictures)
     assert sizes == [3]
 
 
