@@ -104,7 +104,7 @@ def test_a_set_of_several_files_arrives_whole_or_not_at_all(cli, tmp_path, data,
 
     shutil.rmtree(data / "mnist")
     write(mirror, {"t10k-labels-idx1-ubyte.gz": b"changed"})
-    assert "not the expected" in cli("download", "mnist", "--url", mirror.as_uri()).err
+    assert "does not match" in cli("download", "mnist", "--url", mirror.as_uri()).err
     assert list(data.iterdir()) == []
 
 

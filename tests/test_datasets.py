@@ -98,11 +98,11 @@ def test_a_set_is_downloaded_once_and_loads_by_name(cli, mirror, name, archive, 
     ("name", "fault", "named"),
     [
         ("coil-100", lambda: {"status": 404}, "404"),
-        ("coil-100", lambda: {"body": coil_zip(1), "missing": 9}, "closed early"),
+        ("coil-100", lambda: {"body": coil_zip(1), "missing": 9}, "Connection broken"),
         ("coil-100", lambda: {"body": b"<html>Please sign in"}, "is not an archive of coil-100"),
         ("coil-100", lambda: {"body": coil_zip(2)}, "should hold 100 objects"),
         ("eth80", lambda: {"body": eth_tgz()[:9000]}, "is not an archive of eth80"),
-        ("eth80", lambda: {"body": eth_tgz(["../../outside"])}, "outside the destination"),
+        ("eth80", lambda: {"body": eth_tgz(["../../outside"])}, "points outside it"),
         ("grocery-store", lambda: {"body": coil_zip(1)}, "no classes.csv"),
     ],
 )
@@ -133,3 +133,15 @@ def test_our_splits_equal_the_manifests(real_data, name, held_out):
     if not ((real_data / "splits" / name).is_dir() and (real_data / name).is_dir()):
         pytest.skip(f"needs both {name} and manifests of it")
     assert rows(read_layout(name, real_data / name, held_out)) == rows(load_dataset(name, held_out))
+
+
+def test_a_tar_unpacks_on_a_python_without_extraction_filters(cli, mirror, monkeypatch):
+    unfiltered = tarfile.TarFile.extractall
+    monkeypatch.setattr(tarfile.TarFile, "extractall", lambda self, path=".": unfiltered(self, path))
+    mirror.body = eth_tgz()
+    assert cli("download", "eth80", *mirror.options()).status == 0
+
+
+def test_a_set_without_a_download_says_why(cli, mirror):
+    result = cli("download", "norges")
+    assert result.status == 2 and "no terms of use" in result.err and mirror.requests == 0

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import struct
+import sys
 import tracemalloc
 import zipfile
 import zlib
@@ -49,7 +50,7 @@ def renamed(path, names):
         ("utf-8", ["cafe\u0301", "牛乳"]),
         ("cp850", ["Caffè", "Smør"]),
         ("cp866", ["Молоко", "Хлеб"]),
-        ("cp932", ["りんご", "ソース"]),  # The second has a backslash's byte in it.
+        ("cp932", ["牛乳とお茶", "ソース"]),  # The second has a backslash's byte in it.
         ("gbk", ["牛奶", "苹果"]),
     ],
 )
@@ -125,7 +126,7 @@ def layout(root, names, as_zip):
             ["jam", "tea"],
             "out/shop is taken",
         ),
-        ("1.png 2.png", {"labels.csv": b"filename,label\n1.png,tea"}, ["1", "2"], "labels.csv is not used"),
+        ("1.png 2.png", {"labels.csv": b"Bild;Artikel\n1.png;tea"}, ["1", "2"], "labels.csv is not used"),
         ("1.png new/2.png", {"labels.txt": "path\tlabel\n1.png\ttea".encode("utf-16")}, ["tea"], "new/2.png"),
         (
             "jam.png tea.png",
@@ -283,3 +284,26 @@ def test_a_degenerate_job_gives_a_model_that_can_be_saved_and_used(tiny_vit, tmp
 def test_a_comparator_survives_a_degenerate_pool(tiny_vit, pool):
     model = Comparator(backbone=tiny_vit, size=28, steps=3, batch_size=2).fit(noise(3), [*"aab"], pool=pool)
     assert np.isfinite(model.compare(pool[:2], pool[:2])).all() and {*model.group(pool, 2)} <= {0, 1}
+
+
+def test_only_the_start_of_an_unrelated_table_is_read(tmp_path):
+    layout(tmp_path, {"jam.png": None, "sales.csv": b"day,amount\n" + b"2024-05-01,3\n" * 10**4}, False)
+    os.truncate(tmp_path / "sales.csv", limits.FILE_BYTES + 1)
+    assert len(read_unlabeled(tmp_path)) == 1 and read_labeled(tmp_path).labels == ["jam"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse these names")
+def test_names_that_are_not_utf8_or_have_a_backslash_come_back_from_predictions(cli, job, tmp_path):
+    names = sorted([os.fsdecode(b"caf\xe9.jpg"), "a\\b.jpg", "thé.jpg"])
+    for number, name in enumerate(names):
+        shutil.copy(job / f"test/000{number}.jpg", tmp_path / name)
+    assert cli("predict", job / "model", tmp_path, "-o", tmp_path / "out.csv").status == 0
+    assert "thé.jpg" in (tmp_path / "out.csv").read_text(encoding="utf-8")
+    assert [picture.source.name for picture in read_labeled(tmp_path / "out.csv").pictures] == names
+    assert cli("fit", tmp_path, "-o", tmp_path / "model").status == 0
+    assert "caf\\xe9" in Recognizer.load(tmp_path / "model").classes_
+
+
+def test_a_pattern_that_the_shell_left_alone_is_expanded(cli, job):
+    assert cli("predict", job / "model", job / "test/000[01].j*g").out.count("product-01,") == 2
+    assert "*.gif does not exist" in cli("predict", job / "model", job / "test/*.gif").err

@@ -45,8 +45,7 @@ def _reproduce(
 @app.command("download")
 def _download(
     dataset: Annotated[
-        Literal["coil-100", "eth80", "grocery-store", "miro", "mnist", "cifar-10", "stl-10", "oxford-pets"],
-        Argument(),
+        str, Argument(help="coil-100, eth80, grocery-store, miro, mnist, cifar-10, stl-10 or oxford-pets.")
     ],
     url: Annotated[
         str | None, Option(help="A mirror or a file: address: the archive, or the folder of several.")

@@ -8,6 +8,7 @@ __all__ = ['app', 'LABELED', 'CatalogPath', 'ModelPath', 'ComparatorPath', 'Pict
            'warn_of_faults']
 
 # %% ../../nbs/internals/commands/shared.ipynb #4c2efe8c
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -51,13 +52,14 @@ def check_table(output: Path | None, header: str) -> None:
         return
     if output.is_dir() or output.suffix.lower() != ".csv":
         raise InputError(f"--output must name a .csv file, not {output}")
-    if output.exists() and output.read_bytes().splitlines()[:1] not in ([], [header.encode()]):
+    first = (output.read_bytes().splitlines() or [b""])[0].decode(errors="replace") if output.exists() else ""
+    if first and not re.fullmatch(rf"{header}(,([ab]_)?[xy][01])*", first):
         raise InputError(f"--output {output} holds another kind of table, so it will not be overwritten")
     check_writable(output.parent)
 
 
 def write_table(output: Path | None, header: str, rows: Iterable[Sequence[object]]) -> None:
-    """Write a CSV. A picture in a row is written as its path, from where the table is."""
+    """Write a CSV. A picture is written as its path from where the table is, and its box if none is given."""
     from abc_cct.data.images import Picture
     from abc_cct.data.manifests import format_csv
     from abc_cct.runtime.processes import is_first_process
@@ -65,20 +67,22 @@ def write_table(output: Path | None, header: str, rows: Iterable[Sequence[object
     def written(cell: object) -> object:
         if not isinstance(cell, Picture):
             return cell
-        return (
-            cell.name
-            if output is None or Path(cell.name).is_absolute()
-            else relative_path(cell.name, output.parent)
-        )
+        if output is None or Path(cell.name).is_absolute():
+            return cell.name
+        return relative_path(cell.name, output.parent)
 
     if not is_first_process():
         return
-    table = format_csv(header.split(","), ([*map(written, row)] for row in rows))
-    content = table.encode(errors="surrogateescape")
+    columns, lines = header.split(","), [list(row) for row in rows]
+    for at, column in enumerate([] if "x0" in columns else [*columns]):
+        if any(boxes := [getattr(line[at], "box", None) for line in lines]):
+            columns += [x if column == "path" else f"{column}_{x}" for x in ("x0", "y0", "x1", "y1")]
+            lines = [[*line, *(box or [""] * 4)] for line, box in zip(lines, boxes, strict=True)]
+    table = format_csv(columns, ([*map(written, line)] for line in lines))
     if output:
-        write_atomically(output, content)
+        write_atomically(output, table.encode())
     else:
-        print(content.decode(errors="replace").replace("\r\n", "\n"), end="")
+        print(table.replace("\r\n", "\n"), end="")
 
 
 def read_pictures(*paths: Path) -> "list[Picture]":

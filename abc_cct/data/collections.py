@@ -5,195 +5,89 @@
 # %% auto #0
 __all__ = ['Label', 'Source', 'read_unlabeled', 'Labeled', 'read_labeled']
 
-# %% ../../nbs/internals/data/collections.ipynb #3760be0b
-import functools
+# %% ../../nbs/internals/data/collections.ipynb #838f2d56
 import os
-import posixpath
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass, field
+from enum import Enum
+from glob import glob
+from pathlib import Path
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 from numpy.typing import NDArray
 from PIL import Image
 
-from .archives import File, read_file
-from .images import UNSUPPORTED, Picture
-from .listings import Listing, list_folder, list_zip
-from .manifests import manifest_columns, parse_manifest
-from .text import Decoded, decode_text
-from ..runtime.defaults import TABLES
+from ._readers import from_manifest, read_path
+from ._tables import parse_table
+from .images import Entries, Picture
+from .listings import Disk
+from .manifests import PATH_COLUMNS, label_columns
 from ..runtime.errors import InputError, first_few, warn
 
 Label: TypeAlias = str | int
 Source: TypeAlias = str | os.PathLike[str] | Picture | Image.Image | NDArray[Any] | Iterable[Any]
-_Entries: TypeAlias = list[tuple[Picture, str]]
-
-_MANIFESTS = {".csv", ".tsv", ".txt"}
-_PICTURES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"}
-_PICTURES |= {".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
-
-# %% ../../nbs/internals/data/collections.ipynb #4bcd966d
-def _suffix(name: str) -> str:
-    return PurePosixPath(name).suffix.lower()
 
 
-def _locate(path: Path, archives: Callable[[Path], Listing]) -> File:
-    """The file that a manifest means. macOS stores accents apart from letters, and a path may enter a zip."""
-    for spelling in (path, *(Path(unicodedata.normalize(form, str(path))) for form in ("NFC", "NFD"))):
-        if os.path.lexists(spelling):
-            return spelling
-    for parent in path.parents:
-        if _suffix(parent.name) == ".zip" and parent.is_file():
-            return archives(parent).files.get(Path(os.path.relpath(path, parent)).as_posix(), path)
-    return path
+def _from_frame(frame: Any, labeled: bool) -> Entries:
+    table = parse_table("the data frame", frame.to_csv(index=False).encode(), PATH_COLUMNS)
+    entries, columns = from_manifest(table, labeled, Disk()), label_columns(table) if labeled else []
+    if len(columns) != 1 or len(entries) != len(frame):
+        return entries
+    typed = frame.iloc[:, table.columns.index(*columns)].tolist()  # A number stays a number.
+    return [(picture, text and label) for (picture, text), label in zip(entries, typed, strict=True)]
 
 
-def _read_table(name: str, file: File) -> Decoded:
-    try:
-        return decode_text(read_file(file))
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error}") from error
+def _items(source: Any) -> Iterator[Any]:
+    """Each item, safe from whatever an iterator does to it afterward."""
+    if len(shape := getattr(source, "shape", ())) == 2:
+        raise InputError(f"an array of shape {shape} is not a batch of pictures; put a gray one in a list")
+    is_one = isinstance(source, bytes | bytearray | memoryview) or hasattr(source, "read")
+    is_one |= len(shape) == 3 and (shape[0] == 3 or shape[2] in (1, 3, 4))
+    for item in (items := [source] if is_one or not isinstance(source, Iterable) else source):
+        if isinstance(item, Image.Image) and not isinstance(items, Sized):
+            with suppress(InputError):  # It is raised again when the picture is used.
+                item = Picture.of(item).decode()
+        yield item
 
 
-def _from_manifest(name: str, table: Decoded, locate: Callable[[str], File], labeled: bool) -> _Entries:
-    rows, folder = parse_manifest(table, name, labeled=labeled), Path(name).parent
-    return [
-        (Picture(os.path.normpath(folder / row.path), locate(row.path), row.angles, row.box), row.label)
-        for row in rows
-    ]
-
-# %% ../../nbs/internals/data/collections.ipynb #2016fa47
-def _inner_manifest(listing: Listing, labeled: bool) -> _Entries | None:
-    def locate(path: str) -> File:
-        name = unicodedata.normalize("NFC", posixpath.normpath(path))
-        return listing.files.get(name) or Path(listing.root, path)
-
-    manifests = {}
-    for name, file in listing.files.items():
-        if "/" not in name and _suffix(name) in _MANIFESTS:
-            where = f"{listing.root}/{name}"
-            columns = manifest_columns(table := _read_table(where, file))
-            is_ours = ",".join(columns) in TABLES.values() or {"confidence", "known"} <= {*columns}
-            if ("path" if labeled else "azimuth") in columns and not is_ours:
-                manifests[name] = _from_manifest(where, table, locate, labeled)
-            elif labeled and (columns or manifest_columns(table, "label")):
-                reason = "name it to take its guesses as labels" if columns else "it has no path column"
-                warn(f"{where} is not used: {reason}")
-    if labeled and len(manifests) > 1:
-        raise InputError(f"{listing.root} holds several manifests; name one of {', '.join(manifests)}")
-    return [entry for entries in manifests.values() for entry in entries] if manifests else None
-
-# %% ../../nbs/internals/data/collections.ipynb #a284b853
-def _has_text_manifest(listing: Listing) -> bool:
-    for name, file in listing.files.items():
-        if "/" not in name and _suffix(name) == ".txt":
-            with suppress(InputError):
-                if manifest_columns(_read_table(name, file)):
-                    return True
-    return False
-
-
-def _unwrapped(listing: Listing, *, is_zip: bool, labeled: bool) -> Listing:
-    kinds = _PICTURES | {".csv", ".tsv"}
-    names = [name for name in listing.files if _suffix(name) in kinds]
-    tops = {name.partition("/")[0] if "/" in name else "" for name in names}
-    if len(tops) != 1 or "" in tops or _has_text_manifest(listing):
-        return listing
-    inner = listing.inside(*tops)
-    is_flat = all(name.count("/") == 1 and _suffix(name) in _PICTURES for name in names)
-    if is_flat and not _has_text_manifest(inner):
-        if not is_zip:
-            return listing
-        may_be_a_class = len({re.sub(r"\d", "", name) for name in names}) == 1
-    else:
-        may_be_a_class = not is_zip
-    if labeled and may_be_a_class:
-        warn(f"{inner.root} is taken to hold the classes; if it is itself one class, use a manifest")
-    return _unwrapped(inner, is_zip=False, labeled=labeled)
-
-# %% ../../nbs/internals/data/collections.ipynb #b50bc321
-def _warn_skipped(listing: Listing, names: list[str], reason: str) -> None:
-    if names:
-        warn(f"skipped in {listing.root}, {reason}: {first_few(names, 10)}")
-
-
-def _by_folder(listing: Listing, pictures: dict[str, Picture]) -> _Entries:
-    """Labels from the top folders or, where there is none, from the file names."""
-    if not (classes := {name.partition("/")[0] for name in pictures if "/" in name}):
-        return [(picture, PurePosixPath(name).stem) for name, picture in pictures.items()]
-    if sum("/" not in name for name in pictures) >= len(classes):
-        both = f"loose pictures and the folder {min(classes)}"
-        raise InputError(f"{listing.root} has {both}: give each class a file or each class a folder")
-    for empty in sorted({name.partition("/")[0] for name in listing.folders} - classes):
-        warn(f"{Path(listing.root, empty)} holds no pictures, so it is not a class")
-    return [(picture, name.partition("/")[0] if "/" in name else "") for name, picture in pictures.items()]
-
-
-def _from_listing(listing: Listing, labeled: bool) -> _Entries:
-    manifest = _inner_manifest(listing, labeled)
-    kinds = _PICTURES if labeled else _PICTURES | UNSUPPORTED
-    angles = {picture.source: picture.angles for picture, _ in manifest or []}
-    files = {name: file for name, file in listing.files.items() if _suffix(name) in kinds}
-    if labeled and manifest is not None:
-        unlisted = [name for name, file in files.items() if file not in angles]
-        _warn_skipped(listing, unlisted, "as its manifest does not list them")
-        return manifest
-    doubtful = [name for name in listing.files if _suffix(name) in {"", ".zip", *UNSUPPORTED} - kinds]
-    _warn_skipped(listing, doubtful, "as they are not in a supported format")
-    pictures = {
-        name: Picture(str(Path(listing.root, name)), file, angles.get(file)) for name, file in files.items()
-    }
-    return _by_folder(listing, pictures) if labeled else [(picture, "") for picture in pictures.values()]
-
-# %% ../../nbs/internals/data/collections.ipynb #bdbc1626
-def _from_path(path: Path, labeled: bool) -> _Entries:
-    if not os.path.lexists(path):
-        raise InputError(f"{path} does not exist")
-    if path.is_dir():
-        return _from_listing(_unwrapped(list_folder(path), is_zip=False, labeled=labeled), labeled)
-    if _suffix(path.name) == ".zip":
-        return _from_listing(_unwrapped(list_zip(path), is_zip=True, labeled=labeled), labeled)
-    if _suffix(path.name) in _MANIFESTS:
-        archives, table = functools.cache(list_zip), _read_table(str(path), path)
-        return _from_manifest(str(path), table, lambda name: _locate(path.parent / name, archives), labeled)
-    return [(Picture.of(path), unicodedata.normalize("NFC", path.stem) if labeled else "")]
-
-# %% ../../nbs/internals/data/collections.ipynb #c5ff32cb
-def _entries(source: Source, labeled: bool) -> _Entries:
+def _read(source: Any, labeled: bool) -> tuple[Entries, str]:
     if isinstance(source, str | os.PathLike):
         if not os.fspath(source):
             raise InputError("the path is an empty string")
-        return _from_path(Path(source).expanduser(), labeled)
-    shape: tuple[int, ...] = getattr(source, "shape", ())
-    if len(shape) == 2:
-        raise InputError(
-            f"an array of shape {shape} is not a batch of pictures; put a gray picture in a list"
-        )
-    one_array = len(shape) == 3 and shape[2] in (1, 3, 4)
-    items = [source] if one_array or not isinstance(source, Iterable) else source
-    entries = []
-    for index, item in enumerate(items):
-        is_path = isinstance(item, str | os.PathLike)
-        entries += _entries(item, labeled) if is_path else [(Picture.of(item, f"picture {index}"), "")]
-    return entries
+        if os.path.lexists(path := Path(source).expanduser()) or not (matches := glob(str(path))):  # noqa: PTH207
+            return read_path(path, labeled)
+        source = sorted(matches)  # Shells on Windows leave `*.jpg` as it is.
+    if hasattr(source, "to_csv") and hasattr(source, "columns"):
+        return _from_frame(source, labeled), ""
+    if labeled and isinstance(source, Mapping):
+        return [(picture, source[key]) for key in source for picture in read_unlabeled(key)], ""
+    entries, origins = [], {}
+    for index, item in enumerate(_items(source)):
+        if isinstance(item, str | os.PathLike):
+            found, origin = _read(item, labeled)
+            entries += found
+            origins[origin] = None
+        else:
+            entries.append((Picture.of(item, f"picture {index}"), ""))
+    return entries, first_few([*origins], 3)
 
 
 def read_unlabeled(source: Source) -> list[Picture]:
-    """List the pictures of a folder, manifest, zip or file, or of a list of these, PIL images and arrays."""
-    return [picture for picture, _ in _entries(source, labeled=False)]
+    """List the pictures of a folder, manifest, archive or file, or of a list of these, images and arrays."""
+    return [picture for picture, _ in _read(source, labeled=False)[0]]
 
 # %% ../../nbs/internals/data/collections.ipynb #d511e170
 @dataclass(frozen=True)
 class Labeled:
-    """Pictures, and a label for each."""
+    """Pictures, and a label for each. `origin` says where the labels were read, if in files."""
 
     pictures: list[Picture]
     labels: list[Label]
+    origin: str = field(default="", compare=False)
 
     def __add__(self, other: "Labeled") -> "Labeled":
         return Labeled(self.pictures + other.pictures, self.labels + other.labels)
@@ -214,30 +108,34 @@ class Labeled:
             rows[self.labels[row]].append(row)
         return [rows[label] for label in sorted(rows)]
 
-# %% ../../nbs/internals/data/collections.ipynb #741d2601
-def _checked_labels(labels: Iterable[Any], count: int) -> list[Label]:
-    if isinstance(labels, str | os.PathLike | Mapping) or not isinstance(labels, Iterable):
-        raise InputError(f"labels must be a list, not {labels!r}; unlabeled photos go in pool=")
-    plain = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
-    if len(plain) != count:
-        raise InputError(f"there are {count} pictures but {len(plain)} labels")
-    if not any(all(isinstance(label, kind) for label in plain) for kind in (str, int)):
-        raise InputError("labels must be all strings or all integers")
-    return [unicodedata.normalize("NFC", label) if isinstance(label, str) else label for label in plain]
+# %% ../../nbs/internals/data/collections.ipynb #cb5f03d4
+def _plain(label: Any) -> Any:
+    label = label.value if isinstance(label, Enum) else label.tolist() if hasattr(label, "tolist") else label
+    if label is None or (isinstance(label, float) and label != label):
+        return ""
+    if isinstance(label, float) and label.is_integer():
+        return int(label)
+    return normalize("NFC", label) if isinstance(label, str) else label
 
 
 def read_labeled(source: Source | Labeled, labels: Iterable[Any] | None = None) -> Labeled:
-    """Read a labeled folder, manifest or zip, or pair any pictures with `labels` in the same order."""
+    """Read a labeled folder, manifest or archive, or pair any pictures with `labels` in the same order."""
     if isinstance(source, Labeled):
         return read_labeled(source.pictures, source.labels if labels is None else labels)
-    entries = _entries(source, labeled=labels is None)
-    given = [label for _, label in entries] if labels is None else _checked_labels(labels, len(entries))
-    pairs = [(picture, label) for (picture, _), label in zip(entries, given, strict=True)]
-    if all(label == "" for label in given):
-        is_path = isinstance(source, str | os.PathLike)
-        where = source if is_path else "the input; pass labels with the pictures"
+    if isinstance(labels, str | os.PathLike | Mapping) or not isinstance(labels, Iterable | None):
+        raise InputError(f"labels must be a list, not {labels!r}; unlabeled photos go in pool=")
+    entries, origin = _read(source, labeled=labels is None)
+    given = [*map(_plain, (label for _, label in entries) if labels is None else labels)]
+    if len(given) != len(entries):
+        raise InputError(f"there are {len(entries)} pictures but {len(given)} labels")
+    if not (kept := [label for label in given if label != ""]):
+        where = source if isinstance(source, str | os.PathLike) else "the input; pass labels beside it"
         raise InputError(f"no labeled pictures in {where}")
-    for picture, label in pairs:
-        if label == "":
-            warn(f"skipped {picture.name}: it has no label")
-    return Labeled([picture for picture, label in pairs if label != ""], [x for x in given if x != ""])
+    if not any(all(isinstance(label, kind) for label in kept) for kind in (str, int)):
+        raise InputError("labels must be all strings or all integers")
+    if blank := [picture.name for (picture, _), label in zip(entries, given, strict=True) if label == ""]:
+        warn(f"skipped, as they have no label: {first_few(blank, 10)}")
+    if spoiled := sorted({x for x in kept if re.fullmatch(r"\d([.,]\d+)?E\+\d+|\d+\.0", str(x))}):
+        warn(f"a spreadsheet seems to have rewritten these labels as numbers: {first_few(spoiled, 5)}")
+    pictures = [picture for (picture, _), label in zip(entries, given, strict=True) if label != ""]
+    return Labeled(pictures, kept, origin if labels is None else "")

@@ -6,23 +6,25 @@
 __all__ = ['download_dataset']
 
 # %% ../../nbs/internals/data/downloads.ipynb #4017beca
-import hashlib
-import http.client
-import tarfile
+import os
+import shutil
 import tempfile
-import urllib.request
 import zipfile
 import zlib
-from functools import partial
 from pathlib import Path
+from urllib.request import url2pathname
 
+import pooch
+
+from .archives import open_zip
 from .categories import CATEGORY_SETS, load_categories
 from .datasets import data_folder, read_layout
 from ..runtime.errors import InputError, check_choice
 from ..runtime.files import check_writable
-from ..runtime.progress import progress
 
 # %% ../../nbs/internals/data/downloads.ipynb #1e73bf69
+_NOT_OFFERED = dict.fromkeys(["norges", "snacks"], "we found no terms of use that allow offering one")
+_NOT_OFFERED |= {"drink": "it is private", "mini-imagenet": "it has no official files"}
 _MNIST = "https://ossci-datasets.s3.amazonaws.com/mnist"
 _PETS = "https://www.robots.ox.ac.uk/~vgg/data/pets/data"
 _ARCHIVES: dict[str, dict[str, str | None]] = {  # Each address, with its SHA-256 or MD5.
@@ -56,32 +58,23 @@ _ARCHIVES: dict[str, dict[str, str | None]] = {  # Each address, with its SHA-25
     },
 }
 
-# %% ../../nbs/internals/data/downloads.ipynb #a644ef6e
+# %% ../../nbs/internals/data/downloads.ipynb #a001ac32
 def _fetch(url: str, checksum: str | None, path: Path) -> None:
-    digest = hashlib.md5(usedforsecurity=False) if checksum and len(checksum) == 32 else hashlib.sha256()
+    known = f"md5:{checksum}" if checksum and len(checksum) == 32 else checksum
+    copy = (lambda _, to, __: shutil.copy(url2pathname(url[5:]), to)) if url.startswith("file:") else None
+    pooch.get_logger().setLevel("WARNING")
     try:
-        with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as file:
-            for mebibyte in progress(iter(partial(response.read, 2**20), b""), "Downloading (MiB)"):
-                digest.update(mebibyte)
-                file.write(mebibyte)
-            if file.tell() < int(response.headers.get("Content-Length", 0)):
-                raise OSError("the connection closed early")
-    except (OSError, ValueError, http.client.HTTPException) as error:
+        pooch.retrieve(url, known, path.name, path.parent, downloader=copy, progressbar=True)
+    except (OSError, ValueError) as error:
         raise InputError(f"cannot download {url}: {error}") from error
-    if checksum and digest.hexdigest() != checksum.lower():
-        raise InputError(f"{url} has the checksum {digest.hexdigest()}, not the expected {checksum}")
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """Neither reader writes outside `folder`."""
     if archive.name.endswith("-ubyte.gz"):  # MNIST's files are read as they come.
         archive.rename(folder / archive.name)
-    elif zipfile.is_zipfile(archive):
-        with zipfile.ZipFile(archive) as zipped:
-            zipped.extractall(folder)
-    else:
-        with tarfile.open(archive) as tar:
-            tar.extractall(folder, filter="data")
+    else:  # Before Python 3.11.4, `tarfile` would write outside the folder.
+        for file in filter(None, (file for _, file in open_zip(archive))):
+            file.archive.extract(file.entry, folder)
 
 # %% ../../nbs/internals/data/downloads.ipynb #8fb5810e
 def _addresses(name: str, url: str | None, sha256: str | None) -> list[tuple[str, str, str | None]]:
@@ -98,6 +91,8 @@ def _addresses(name: str, url: str | None, sha256: str | None) -> list[tuple[str
 
 def download_dataset(name: str, url: str | None = None, sha256: str | None = None) -> Path:
     """Fetch a public set unless it is there, and give its folder. `url` and `sha256` are for a mirror."""
+    if name in _NOT_OFFERED:
+        raise InputError(f"{name} has no download: {_NOT_OFFERED[name]}. See data_cards/ for what to do")
     check_choice("data set", name, _ARCHIVES)
     folder = data_folder() / name
     check = load_categories if name in CATEGORY_SETS else read_layout
@@ -115,8 +110,8 @@ def download_dataset(name: str, url: str | None = None, sha256: str | None = Non
             for file, *_ in files:
                 _unpack(Path(scratch, file), unpacked)
             check(name, unpacked)
-        except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError, InputError) as error:
-            reason = str(error).splitlines()[0].replace(str(unpacked), "it")
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, InputError) as error:
+            reason = str(error).splitlines()[0].replace(f"{scratch}{os.sep}", "")
             raise InputError(f"{url or files[0][1]} is not an archive of {name}: {reason}") from error
         unpacked.rename(folder)
     return folder

@@ -19,6 +19,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ._photos import by_photo
 from .images import Picture, UnreadablePictureError, letterbox
 from ..runtime.devices import decoding_threads, send
 from ..runtime.dice import Dice
@@ -86,7 +87,8 @@ def decode_pixels(
                 return fault
             return None
 
-        faults = list(progress(threads.map(decode, range(len(pictures))), "Decoding", total=len(pictures)))
+        order = by_photo(pictures)
+        faults = dict(zip(order, progress(threads.map(decode, order), "Decoding", len(order)), strict=True))
     everything = Pixels(list(pictures), torch.from_numpy(squares), torch.arange(len(pictures)))
-    readable = everything.take([row for row, fault in enumerate(faults) if fault is None])
-    return readable, {picture: fault for picture, fault in zip(pictures, faults, strict=True) if fault}
+    readable = everything.take([row for row in sorted(faults) if faults[row] is None])
+    return readable, {pictures[row]: fault for row, fault in faults.items() if fault}
