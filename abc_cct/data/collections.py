@@ -37,13 +37,14 @@ def _from_frame(frame: Any, labeled: bool) -> Entries:
     entries, columns = from_manifest(table, labeled, Disk()), label_columns(table) if labeled else []
     if len(columns) != 1 or len(entries) != len(frame):
         return entries
-    typed = frame.iloc[:, table.columns.index(*columns)].tolist()  # A number stays a number.
+    typed = frame.iloc[:, table.columns.index(columns[0])].tolist()  # A number stays a number.
     return [(picture, text and label) for (picture, text), label in zip(entries, typed, strict=True)]
 
 
 def _items(source: Any) -> Iterator[Any]:
     """Each item, safe from whatever an iterator does to it afterward."""
-    if len(shape := getattr(source, "shape", ())) == 2:
+    shape: tuple[int, ...] = getattr(source, "shape", ())
+    if len(shape) == 2:
         raise InputError(f"an array of shape {shape} is not a batch of pictures; put a gray one in a list")
     is_one = isinstance(source, bytes | bytearray | memoryview) or hasattr(source, "read")
     is_one |= len(shape) == 3 and (shape[0] == 3 or shape[2] in (1, 3, 4))
@@ -65,15 +66,15 @@ def _read(source: Any, labeled: bool) -> tuple[Entries, str]:
         return _from_frame(source, labeled), ""
     if labeled and isinstance(source, Mapping):
         return [(picture, source[key]) for key in source for picture in read_unlabeled(key)], ""
-    entries, origins = [], {}
+    entries, origins = [], set()
     for index, item in enumerate(_items(source)):
         if isinstance(item, str | os.PathLike):
             found, origin = _read(item, labeled)
             entries += found
-            origins[origin] = None
+            origins.add(origin)
         else:
             entries.append((Picture.of(item, f"picture {index}"), ""))
-    return entries, first_few([*origins], 3)
+    return entries, first_few(sorted(origins), 3)
 
 
 def read_unlabeled(source: Source) -> list[Picture]:
@@ -91,6 +92,11 @@ class Labeled:
 
     def __add__(self, other: "Labeled") -> "Labeled":
         return Labeled(self.pictures + other.pictures, self.labels + other.labels)
+
+    def describe(self) -> str:
+        """Return in one line how many products and pictures there are, and where the names came from."""
+        counts = f"{len({*self.labels})} products in {len(self.labels)} pictures"
+        return f"Catalog: {counts}, named by {self.origin or 'the labels given'}."
 
     def take(self, indices: Iterable[int]) -> "Labeled":
         """Return the pictures at `indices`, with their labels."""

@@ -21,8 +21,8 @@ from .text import Decoded
 from ..runtime.errors import InputError, first_few, warn
 
 _SHOPS = ("image_src", "images")
-PATH_COLUMNS = ("path", "file_name", "filename", "file", "filepath", "file_path", "image_path", "image_name")
-PATH_COLUMNS += (*_SHOPS, "image", "image_url", "img", "picture", "photo", "image_id", "id")
+_FILES = ("path", "file_name", "filename", "file", "filepath", "file_path", "image_path", "image_name")
+PATH_COLUMNS = (*_FILES, *_SHOPS, "image", "image_url", "img", "picture", "photo", "image_id", "id")
 LABEL_COLUMNS = ("label", "labels", "class", "class_name", "target")
 _NAME_COLUMNS = ("product", "product_name", "handle", "name", "title", "sku", "category")
 
