@@ -50,5 +50,6 @@ def _measure(case: str) -> Figures:
 def rows(scale: str) -> Rows:
     """Return one row for each data set."""
     return {
-        case: partial(_measure, case) for case in (["studio"] if scale == "smoke" else ["eth80", "coil-100"])
+        case: partial(_measure, case)
+        for case in (["studio"] if scale == "smoke" else ["eth80", "coil-100/skewed"])
     }
