@@ -6,6 +6,7 @@
 __all__ = ['SelfTrainingConfig', 'View', 'SelfTrainer']
 
 # %% ../../nbs/3_beyond/04_self_training.ipynb #f3aef5fe
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -111,6 +112,7 @@ class SelfTrainer:
 
     `whole` has the whole-picture features. `patches`, if given, has those of the cluttered photos, and then
     `clutter` has a number for every pool photo. `gist` has the last layer's features, which learn no metric.
+    `answers` has a person's label for some pool photos, by index, with -1 for none of the classes.
     `labels` holds each pool photo's pseudo-label, or -1.
     """
 
@@ -122,8 +124,10 @@ class SelfTrainer:
         clutter: Tensor | None = None,
         *,
         gist: View | None = None,
+        answers: Mapping[int, int] | None = None,
     ) -> None:
         self._config, self._clutter = config, clutter
+        self._answered, self._answers = torch.tensor([*(answers or {}).items()]).long().view(-1, 2).T
         self._whole, self._patches = _ViewModel(whole, config), patches and _ViewModel(patches, config)
         self._gist = gist and _ViewModel(gist, replace(config, shrinkage=1))
         self._models = [model for model in (self._whole, self._patches, self._gist) if model]
@@ -155,6 +159,7 @@ class SelfTrainer:
             guesses = self._beliefs.argmax(dim=1)
             neighbor_labels = torch.cat([self.labels, self._whole.view.templates])[self._neighbors]
             self._beliefs *= vouched(evidence, guesses, self.threshold, neighbor_labels)[:, None]
+        self._beliefs[self._answered] = (self._answers[:, None] == torch.arange(evidence.shape[1])).float()
 
     def step(self, fed: Tensor) -> float:
         """Label the `fed` photos, solve again and update the beliefs. Return the share that got a label."""

@@ -27,14 +27,22 @@ def _copies(picture: Picture, size: int) -> list[Picture]:
     ]
 
 
-def with_copies(data: TrainingSet[Embedded], embedder: Embedder) -> tuple[TrainingSet[Embedded], Tensor]:
-    """Return the data with four copies of each product after its catalog, and every picture's weight."""
-    firsts = {label: row for row, label in reversed(list(enumerate(data.labels.tolist())))}
-    rows, summaries = torch.tensor(sorted(firsts.values())), []
-    for some in rows.split(256):  # The copies' pixels are not kept.
-        copies = [each for row in some for each in _copies(data.catalog.pictures[row], embedder.size)]
-        summaries.append(embedder.summarize(copies)[0].summaries)
-    rows = rows.repeat_interleave(4)
-    catalog = data.catalog + replace(data.catalog.take(rows.tolist()), summaries=torch.cat(summaries))
+def with_copies(
+    data: TrainingSet[Embedded], embedder: Embedder | None, known: dict[str, Tensor]
+) -> tuple[TrainingSet[Embedded], Tensor]:
+    """Return the data with four copies of each product after its catalog, and every picture's weight.
+
+    `known` has the copies' summaries by their original's digest. Any `embedder` adds those that it lacks.
+    """
+    pictures = data.catalog.pictures
+    firsts = sorted({label: row for row, label in reversed(list(enumerate(data.labels.tolist())))}.values())
+    new = [pictures[row] for row in firsts if pictures[row].digest not in known]
+    while embedder and new:
+        some, new = new[:256], new[256:]  # The copies' pixels are not kept.
+        made = embedder.summarize([copy for each in some for copy in _copies(each, embedder.size)])[0]
+        known.update(zip((each.digest for each in some), made.summaries.split(4), strict=True))
+    rows = [row for row in firsts if pictures[row].digest in known for _ in range(4)]
+    summaries = torch.cat([data.catalog.summaries[:0], *(known[pictures[row].digest] for row in rows[::4])])
+    catalog = data.catalog + replace(data.catalog.take(rows), summaries=summaries)
     weights = torch.cat([torch.ones(len(data.catalog)), torch.full((len(rows),), _WEIGHT)])
     return replace(data, catalog=catalog, labels=torch.cat([data.labels, data.labels[rows]])), weights

@@ -42,6 +42,16 @@ def _keep(evidence: Evidence, kept: Tensor) -> Evidence:
     return replace(evidence, projection=projection, discriminant=left)
 
 
+def _carried(old: Predictor, new: Predictor) -> Predictor:
+    """Return the `new` predictor with the old one's correction, for the classes and axes that it has."""
+    if old.correction is None or not (new.gist and isinstance(new.whole, Evidence)):
+        return new
+    columns = {label: column for column, label in enumerate(old.classes)}
+    chosen = [columns.get(label, -1) for label in new.classes] + [len(columns)]
+    dims = new.gist.projection.basis.shape[1] + new.whole.projection.basis.shape[1]
+    return replace(new, correction=pad(old.correction, (0, 1, 0, dims - len(old.correction)))[:, chosen])
+
+
 def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:
     """Return the predictor without the classes in `gone`. Refuse to remove them all."""
     if not (rows := [row for row, label in enumerate(predictor.classes) if label not in gone]):
@@ -54,7 +64,7 @@ def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:
         whole = _keep(whole, kept)
     patches, gist = (each and _keep(each, kept) for each in (predictor.patches, predictor.gist))
     classes = [predictor.classes[row] for row in rows]
-    return replace(predictor, classes=classes, whole=whole, patches=patches, gist=gist)
+    return _carried(predictor, replace(predictor, classes=classes, whole=whole, patches=patches, gist=gist))
 
 # %% ../../nbs/internals/recognizer/editing.ipynb #51485775
 def _with_templates(old: Discriminant, places: Tensor, owners: Tensor) -> Discriminant:
@@ -146,4 +156,5 @@ def add_products(
     whole = replace(whole, discriminant=learner.discriminants[0])
     patches = predictor.patches and replace(predictor.patches, discriminant=learner.discriminants[1])
     gist = predictor.gist and replace(predictor.gist, discriminant=learner.discriminants[-1])
-    return replace(predictor, classes=classes, whole=whole, patches=patches, gist=gist), record
+    grown = replace(predictor, classes=classes, whole=whole, patches=patches, gist=gist)
+    return _carried(predictor, grown), record

@@ -70,7 +70,10 @@ def fit_fast(views: Views, config: FastConfig | None = None) -> tuple[Predictor,
     data, config = views.data, config or FastConfig()
     settings, by_photo = _weighed(config.learner, views)
     patch_view, gist_view = views.patches and views.patches[1], views.gist and views.gist[1]
-    learner = SelfTrainer(views.whole[1], settings, patch_view, data.pool.clutter, gist=gist_view)
+    answers = views.memory.answered(data) if views.memory else {}
+    learner = SelfTrainer(
+        views.whole[1], settings, patch_view, data.pool.clutter, gist=gist_view, answers=answers
+    )
     curriculum = feed_pool(learner, data, config)
 
     whole = Evidence(views.whole[0], learner.discriminants[0])

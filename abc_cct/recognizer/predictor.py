@@ -8,8 +8,10 @@ __all__ = ['Evidence', 'LinearEvidence', 'Prediction', 'Predictor']
 # %% ../../nbs/internals/recognizer/predictor.ipynb #511f5fdf
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -19,7 +21,7 @@ from ..learners.discriminant import Discriminant
 from ..nets.embedding import Embedder, Features
 from ..scoring.fusion import fuse
 from ..scoring.projection import Projection
-from ..scoring.trust import share_trust, standouts
+from ..scoring.trust import _merit, standouts
 
 _GIST_IN_CLUTTER, _GIST_FIRST = 0.4, 2.0  # For a model without a pool.
 
@@ -39,9 +41,13 @@ class Evidence:
 
     def scores(self, tokens: Tensor) -> Tensor:
         """Return the `(1, classes)` scores of one photo's `(tokens, channels)` features."""
-        projected = self.projection(tokens[:, -len(self.projection.mean) :])  # The gist reads only the last.
-        by_template = self.discriminant.template_scores(projected[None])
-        return self.discriminant.class_scores(by_template)
+        return self._scores(self._project(tokens)[None])
+
+    def _project(self, features: Tensor) -> Tensor:
+        return self.projection(features[..., -len(self.projection.mean) :])  # The gist reads only the last.
+
+    def _scores(self, projected: Tensor) -> Tensor:
+        return self.discriminant.class_scores(self.discriminant.template_scores(projected))
 
     def familiarity(self, summary: Tensor) -> float:
         """Return the share of a photo's summary that the projection explains, from 0 to 1."""
@@ -85,10 +91,22 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/recognizer/predictor.ipynb #3b7d4533
+# %% ../../nbs/internals/recognizer/predictor.ipynb #6c71781f
+class _Judgment(NamedTuple):
+    """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes."""
+
+    scores: Tensor
+    score: Tensor
+    excess: Tensor
+
+
 @dataclass(frozen=True)
 class Predictor:
-    """A fitted recognizer without its backbone. A weight in `by_photo` is set by each photo for itself."""
+    """A fitted recognizer without its backbone. A weight in `by_photo` is set by each photo for itself.
+
+    `correction` holds a user's answers, as a linear map from a photo's looks to a change of each class's
+    score and, in its last column, of the score for `known`.
+    """
 
     classes: list[Label]
     whole: Evidence | LinearEvidence
@@ -99,27 +117,57 @@ class Predictor:
     gist: Evidence | None = None
     gist_weight: float = 0.0
     by_photo: Sequence[str] = ()
+    correction: Tensor | None = None
+
+    def _looks(self, summaries: Tensor) -> Tensor:
+        """Return the gist and the whole picture as one unit vector for each photo."""
+        assert self.gist and isinstance(self.whole, Evidence)
+        gist, whole = self.gist._project(summaries), self.whole._project(summaries)
+        return torch.cat([gist * self.gist_weight**0.5, whole * (1 - self.gist_weight) ** 0.5], dim=1)
+
+    def _judge(self, summaries: Tensor, clutter: Tensor, patch_scores: Tensor | None) -> _Judgment:
+        """Return the judgment of a batch of photos. No photo affects another."""
+        gist_weight = self.gist_weight + _GIST_IN_CLUTTER * ("gist" in self.by_photo) * clutter
+        if isinstance(self.whole, LinearEvidence):
+            scores, familiarity = self.whole.scores(summaries), torch.ones_like(clutter)
+        else:
+            scores = self.whole._scores(self.whole._project(summaries)[:, None])
+            familiarity = self.whole.projection.explained(summaries)
+        if self.gist:
+            scores = scores.lerp(
+                self.gist._scores(self.gist._project(summaries)[:, None]), gist_weight[:, None]
+            )
+        if patch_scores is not None:
+            weight = self.patch_weight * clutter
+            if "patches" in self.by_photo:
+                theirs, others = (
+                    _merit(standouts(patch_scores), "patches"),
+                    _merit(_GIST_FIRST * standouts(scores), "gist"),
+                )
+                weight = weight * theirs / (theirs + others)
+            scores = fuse(scores, patch_scores, weight)
+        score, change = scores.amax(dim=1) * (familiarity + gist_weight * (1 - familiarity)), 0 * clutter
+        if self.correction is not None:
+            changes = self._looks(summaries) @ self.correction
+            scores, change = scores + changes[:, :-1], changes[:, -1]
+        if self.threshold is None:
+            return _Judgment(
+                scores, score + change, (scores / self.temperature).softmax(dim=1).amax(dim=1) + change - 0.5
+            )
+        return _Judgment(scores, score + change, score + change - self.threshold)
 
     def predict(self, name: str, photo: Features) -> Prediction:
         """Return the prediction for one photo's features. No other photo can affect it."""
-        scores, gist_weight = self.whole.scores(photo.summary[None]), self.gist_weight
-        if self.gist:
-            gist_weight += _GIST_IN_CLUTTER * photo.clutter * ("gist" in self.by_photo)
-            scores = scores.lerp(self.gist.scores(photo.summary[None]), gist_weight)
-        if self.patches and photo.patches is not None:
-            patch_scores = self.patches.scores(photo.patches.flatten(0, 1))
-            weight = self.patch_weight * photo.clutter
-            if "patches" in self.by_photo:
-                theirs, others = (float(standouts(each)) for each in (patch_scores, scores))
-                weight *= share_trust({"patches": theirs, "gist": _GIST_FIRST * others})["patches"]
-            scores = fuse(scores, patch_scores, scores.new_tensor([weight]))
-        probabilities = (scores[0].double() / self.temperature).softmax(dim=0).numpy()
-        familiarity = self.whole.familiarity(photo.summary)
-        score = float(scores.max()) * (familiarity + gist_weight * (1 - familiarity))
+        by_patches = (
+            self.patches.scores(photo.patches.flatten(0, 1))
+            if self.patches and photo.patches is not None
+            else None
+        )
+        found = self._judge(photo.summary[None], torch.tensor([float(photo.clutter)]), by_patches)
+        probabilities = (found.scores[0].double() / self.temperature).softmax(dim=0).numpy()
         likeliest = np.argsort(-probabilities, kind="stable")[:3]
         top = [(self.classes[index], float(probabilities[index])) for index in likeliest]
-        known = top[0][1] > 0.5 if self.threshold is None else score > self.threshold
-        return Prediction(name, *top[0], known, top[1:], score, probabilities)
+        return Prediction(name, *top[0], bool(found.excess > 0), top[1:], float(found.score), probabilities)
 
     def recognize(
         self, photos: Sequence[Picture], embedder: Embedder, *, keep: bool = False

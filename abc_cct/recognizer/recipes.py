@@ -23,11 +23,12 @@ from ..data.collections import Labeled
 from ..data.images import Picture
 from ..distances.sets import Distance
 from ..learners.learner import Learner
-from ..learners.training_set import TrainingSet, decode_training_set
+from ..learners.training_set import TrainingSet, decode_training_set, embed_training_set
 from ..nets.backbones import load_backbone
 from ..nets.embedding import Embedder
 from ..nets.identity import BackboneIdentity
 from ..nets.weights import find_weights, random_weights
+from ._memory import Memory, remember
 from .decision import check_choices
 from .fast import FastConfig, fit_fast
 from .finetune import FinetuneConfig, fit_finetune
@@ -36,7 +37,7 @@ from .predictor import Predictor
 from .record import Record
 from .storage import Model
 from .thumbnails import illustrated
-from .views import read_views
+from .views import _recall, read_views
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.defaults import DEFAULT_BACKBONE, PAPER_BACKBONE, PAPER_SIZE
 from ..runtime.devices import choose_compute
@@ -174,7 +175,7 @@ class Recipe:
 
     def _train(
         self, catalog: Labeled, pool: Sequence[Picture], checkpoint: Checkpoint | None
-    ) -> tuple[Embedder, Predictor, Record]:
+    ) -> tuple[Embedder, Predictor, Record, Memory | None]:
         default = PAPER_BACKBONE if self.recipe == "paper" else DEFAULT_BACKBONE
         name = default if self.backbone is None else os.fspath(self.backbone)
         compute = choose_compute(self.device, self.precision, training=True)
@@ -186,23 +187,25 @@ class Recipe:
             network, predictor, record = fit_paper(
                 data, weights, config, compute, checkpoint, self._own_ranker(data)
             )
-            return Embedder(network, size, self.device, self.precision), predictor, record
+            return Embedder(network, size, self.device, self.precision), predictor, record, None
         embedder = Embedder(name, self.size, self.device, self.precision)
         if self.recipe == "finetune":
             tuning = FinetuneConfig(**self._config())
-            return fit_finetune(catalog, pool, embedder, tuning, compute, checkpoint)
+            tuned, predictor, record = fit_finetune(catalog, pool, embedder, tuning, compute, checkpoint)
+            with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given above.
+                return tuned, predictor, record, remember(embed_training_set(catalog, pool, tuned), tuned)
         views = read_views(catalog, pool, embedder, decide=self.decide)
         ranker = self._own_ranker(views.data)
-        return embedder, *fit_fast(views, FastConfig(ranker=ranker) if ranker else None)
+        return embedder, *fit_fast(views, FastConfig(ranker=ranker) if ranker else None), views.memory
 
     def fit(
         self, catalog: Labeled, pool: Sequence[Picture], checkpoint: Checkpoint | None = None
     ) -> tuple[Model, Embedder]:
         """Train, and return the model with all that a report needs, and the embedder that it reads with."""
-        embedder, predictor, record = self._train(catalog, pool, checkpoint)
+        embedder, predictor, record, memory = self._train(catalog, pool, checkpoint)
         record, baseline = illustrated(record, catalog, pool), None
-        if record.photos and not self.trains:  # A trained backbone has seen the pool.
-            with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given above.
-                baseline = fit_fast(read_views(catalog, [], embedder))[0]
+        if memory and record.photos and not self.trains:  # A trained backbone has seen the pool.
+            baseline = fit_fast(_recall(memory.alone(), None))[0]
+        memory = memory and memory.packed({each.digest: each.label for each in record.photos})
         settings = self.settings() | ({"one_product": True} if len(predictor.classes) == 1 else {})
-        return Model(settings, BackboneIdentity.of(embedder), predictor, record, baseline), embedder
+        return Model(settings, BackboneIdentity.of(embedder), predictor, record, baseline, memory), embedder

@@ -17,6 +17,8 @@ from torch import Tensor
 
 from ..learners.discriminant import Discriminant
 from ..nets.identity import BackboneIdentity
+from ._memory import Memory
+from ._memory_file import read_memory, write_memory
 from .predictor import Evidence, LinearEvidence, Predictor
 from .record import Record
 from ..runtime.bundles import Bundle, Format
@@ -24,7 +26,7 @@ from ..runtime.errors import warn
 from ..scoring.projection import Projection
 
 _Part = TypeVar("_Part")
-RECOGNIZER = Format("recognizer", 2, ("predictor", "network", "baseline", "record"))
+RECOGNIZER = Format("recognizer", 3, ("predictor", "network", "baseline", "record", "memory"))
 _KINDS = ("whole", "patches", "gist")
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #64ee2e99
@@ -37,10 +39,11 @@ class Model:
     predictor: Predictor
     record: Record | None
     baseline: Predictor | None = None
+    memory: Memory | None = None
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #fef02793
 def _scalars(predictor: Predictor) -> dict[str, Any]:
-    return {name: value for name, value in vars(predictor).items() if name not in _KINDS}
+    return {name: value for name, value in vars(predictor).items() if name not in (*_KINDS, "correction")}
 
 
 def _tensors(predictor: Predictor) -> dict[str, Tensor]:
@@ -53,6 +56,7 @@ def _tensors(predictor: Predictor) -> dict[str, Tensor]:
             parts[f"{kind}.discriminant"] = asdict(evidence.discriminant)
             parts[kind] = {"usual": evidence.usual, "shift": evidence.shift}
     tensors = {f"{part}.{name}": tensor for part in parts for name, tensor in parts[part].items()}
+    tensors["correction"] = predictor.correction
     return {name: tensor.contiguous() for name, tensor in tensors.items() if tensor is not None}
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #b92e4c7c
@@ -71,6 +75,8 @@ def save_model(model: Model, folder: Path) -> None:
         header["baseline"] = _scalars(model.baseline)
     if model.record:
         contents["record.json"] = json.dumps(asdict(model.record)).encode()
+    if model.memory:
+        contents["memory.safetensors"] = write_memory(model.memory, folder)
     RECOGNIZER.save(folder, header, contents)
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #7309b090
@@ -95,7 +101,8 @@ def _predictor(content: bytes, header: dict[str, Any]) -> Predictor:
     threshold = None if header["threshold"] is None else float(header["threshold"])
     temperature, patch_weight = float(header["temperature"]), float(header["patch_weight"])
     added = gist, float(header.get("gist_weight", 0)), tuple(header.get("by_photo", ()))  # Not in format 1.
-    return Predictor(list(header["classes"]), whole, patches, temperature, threshold, patch_weight, *added)
+    classes, correction = list(header["classes"]), tensors.get("correction")
+    return Predictor(classes, whole, patches, temperature, threshold, patch_weight, *added, correction)
 
 
 def _if_there(bundle: Bundle, role: str, parse: Callable[[bytes], _Part]) -> _Part | None:
@@ -116,4 +123,7 @@ def load_model(folder: Path) -> Model:
         predictor = _predictor(bundle.read("predictor"), header)
         record = _if_there(bundle, "record", lambda content: Record.from_dict(json.loads(content)))
         baseline = _if_there(bundle, "baseline", lambda content: _predictor(content, header["baseline"]))
-        return Model(dict(header["settings"]), BackboneIdentity.read(bundle), predictor, record, baseline)
+        memory = _if_there(bundle, "memory", lambda content: read_memory(content, folder))
+        return Model(
+            dict(header["settings"]), BackboneIdentity.read(bundle), predictor, record, baseline, memory
+        )

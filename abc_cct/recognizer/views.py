@@ -21,10 +21,11 @@ from ..learners.self_training import View
 from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
 from ._copies import with_copies
+from ._memory import Memory, patch_projection, remember
 from .decision import Decision
 from ..runtime.errors import warn
 from ..scoring.fusion import looks_different
-from ..scoring.projection import Projection, center_summaries, whiten_patches, whiten_summaries
+from ..scoring.projection import Projection, center_summaries, whiten_summaries
 from ..scoring.relevance import shows_catalog
 from ..scoring.trust import project_gist, share_trust, standouts
 
@@ -38,7 +39,7 @@ _LEAST_PATCH_WEIGHT = 0.02  # Below this, patches would cost time and change not
 class Views:
     """A training set, and each kind of evidence as a projection with the features that it gives.
 
-    The `gist` also has the shift that was added to the catalog's features.
+    The `gist` also has the shift that was added to the catalog's features. All were made of the `memory`.
     """
 
     data: TrainingSet[Embedded]
@@ -47,6 +48,7 @@ class Views:
     whitened: bool
     gist: tuple[Projection, View, Tensor] | None = None
     decision: Decision | None = None
+    memory: Memory | None = None
 
 
 def whole_view(data: TrainingSet[Embedded], widths: list[int], whiten: bool) -> tuple[Projection, View]:
@@ -57,10 +59,6 @@ def whole_view(data: TrainingSet[Embedded], widths: list[int], whiten: bool) -> 
     return projection, View.of_whole_pictures(catalog, data.labels, pool)
 
 # %% ../../nbs/internals/recognizer/views.ipynb #0961e2b9
-def _sample(pictures: list[Picture], most: int) -> list[Picture]:
-    return pictures[:: len(pictures) // most + 1]
-
-
 def patch_tokens(pictures: list[Picture], projection: Projection, embedder: Embedder) -> Tensor:
     """Return the pictures' projected patches in half precision, `(pictures, tokens, dims)`."""
     return torch.stack([projection(patches).half() for patches in embedder.patches(pictures)])
@@ -70,17 +68,27 @@ def project_patches(
     catalog: list[Picture], pool: list[Picture], embedder: Embedder
 ) -> tuple[Projection, Tensor]:
     """Return a projection fitted to a sample, and the projected tokens of the catalog and then the pool."""
-    projection = whiten_patches(torch.stack(list(embedder.patches(_sample(catalog, 32) + _sample(pool, 96)))))
+    projection = patch_projection(catalog, pool, embedder)
     return projection, patch_tokens(catalog + pool, projection, embedder)
+
+
+def _patch_view(data: TrainingSet[Embedded], tokens: Tensor, rows: Tensor) -> View:
+    catalog, pool = tokens.split([len(data.catalog), len(rows)])
+    parts, templates = choose_parts(catalog), torch.arange(len(catalog))
+    return View(parts, templates, data.labels, pool, rows, usual=usual_tokens(catalog))
 
 
 def patch_view(data: TrainingSet[Embedded], embedder: Embedder, rows: Tensor) -> tuple[Projection, View]:
     """Return a projection of patches, with the catalog's parts and the tokens of the photos at `rows`."""
     photos = [data.pool.pictures[row] for row in rows.tolist()]
     projection, tokens = project_patches(data.catalog.pictures, photos, embedder)
-    catalog, pool = tokens.split([len(data.catalog), len(photos)])
-    parts, templates = choose_parts(catalog), torch.arange(len(catalog))
-    return projection, View(parts, templates, data.labels, pool, rows, usual=usual_tokens(catalog))
+    return projection, _patch_view(data, tokens, rows)
+
+
+def _remembered_patches(memory: Memory, data: TrainingSet[Embedded], rows: Sequence[int]) -> View:
+    rows = [row for row in rows if data.pool.pictures[row].digest in memory.tokens]
+    tokens = memory.patches(data.catalog.pictures + [data.pool.pictures[row] for row in rows])
+    return _patch_view(data, tokens, torch.tensor(rows, dtype=torch.long))
 
 # %% ../../nbs/internals/recognizer/views.ipynb #a5a2196b
 def _gist_view(data: TrainingSet[Embedded], width: int) -> tuple[Projection, View, Tensor]:
@@ -102,11 +110,14 @@ def _pool_standout(view: View) -> float:
     return float(standouts(scores - scores.sum(dim=0) / (len(scores) + 1)).mean())
 
 
-def _is_related(data: TrainingSet[Embedded], embedder: Embedder) -> bool:
+def _is_related(memory: Memory, embedder: Embedder | None) -> bool:
+    data = memory.data
     if not looks_different(data.catalog.summaries, data.pool.summaries):
         return True
-    _, patches = patch_view(data, embedder, torch.arange(min(len(data.pool), _SAMPLE)))
-    _, gist, _ = _gist_view(data, embedder.widths[-1])
+    if embedder:
+        memory.learn_patches(data.pool.pictures[:_SAMPLE], embedder)
+    patches = _remembered_patches(memory, data, range(min(len(data.pool), _SAMPLE)))
+    _, gist, _ = _gist_view(data, memory.widths[-1])
     by_gist = shows_catalog(gist.tokens[:_SAMPLE], gist.anchors, least=_LEAST_BY_GIST)
     if by_gist and _pool_standout(gist) > max(_LEAST_STANDOUT, _pool_standout(patches)):
         return True
@@ -150,17 +161,12 @@ def _weigh(views: Views, decision: Decision, given: Mapping[str, Any]) -> Views:
     return replace(views, patches=views.patches if has_patches else None, decision=decision)
 
 
-def read_views(
-    catalog: Labeled, pool: Sequence[Picture], embedder: Embedder, *, decide: Mapping[str, Any] | None = None
-) -> Views:
-    """Pass the pictures through the backbone, and return each kind of evidence with the `Decision` on it.
-
-    `decide` overrules some of the decision's choices, by name.
-    """
-    data, given = embed_training_set(catalog, pool, embedder), dict(decide or {})
+def _recall(memory: Memory, embedder: Embedder | None) -> Views:
+    """Return the views of a memory. The `embedder`, if any, computes what the memory lacks."""
+    data, given = memory.data, memory.decide
     if len(data.pool) == 0:
         decision = Decision().choosing("pool", False, "there is none", {})
-    elif "pool" in given or _is_related(data, embedder):
+    elif "pool" in given or _is_related(memory, embedder):
         decision = Decision().choosing("pool", True, "it seems to show the catalog's products", given)
     else:
         warn("the pool does not seem to show the catalog's products, so it was not used")
@@ -174,11 +180,24 @@ def read_views(
     decision = decision.choosing("whiten", each >= 1, reason, given)
     decision = decision.choosing("copies", 0 < each < _DENSE, reason, given)
     training, weights = (
-        with_copies(data, embedder) if decision.copies else (data, torch.ones(len(data.catalog)))
+        with_copies(data, embedder, memory.copies)
+        if decision.copies
+        else (data, torch.ones(len(data.catalog)))
     )
-    projection, whole = whole_view(training, embedder.widths, decision.whiten)
-    cluttered = data.pool.clutter.nonzero()[:, 0]
-    patches = patch_view(data, embedder, cluttered) if len(cluttered) or not decision.pool else None
-    gist = _gist_view(data, embedder.widths[-1])
+    projection, whole = whole_view(training, memory.widths, decision.whiten)
+    rows, patches = data.pool.clutter.nonzero()[:, 0].tolist(), None
+    if rows or not decision.pool:
+        patches = memory.projection, _remembered_patches(memory, data, rows)
+    gist = _gist_view(data, memory.widths[-1])
     views = Views(data, (projection, replace(whole, weights=weights)), patches, decision.whiten, gist)
-    return _weigh(views, decision, given)
+    return _weigh(replace(views, memory=memory), decision, given)
+
+
+def read_views(
+    catalog: Labeled, pool: Sequence[Picture], embedder: Embedder, *, decide: Mapping[str, Any] | None = None
+) -> Views:
+    """Pass the pictures through the backbone, and return each kind of evidence with the `Decision` on it.
+
+    `decide` overrules some of the decision's choices, by name.
+    """
+    return _recall(remember(embed_training_set(catalog, pool, embedder), embedder, decide), embedder)

@@ -47,9 +47,11 @@ def standouts(scores: Tensor) -> Tensor:
     return excess
 
 # %% ../../nbs/3_beyond/08_trust.ipynb #711ca705
+def _merit(standout: Tensor, kind: str) -> Tensor:
+    return (standout.clamp(min=0) + (0.1 if kind == "patches" else 0.05)) ** 4
+
+
 def share_trust(standout: Mapping[str, float]) -> dict[str, float]:
     """Return each kind of evidence's share of the trust, given its standout. The shares sum to 1."""
-    merit = {
-        kind: (max(0, value) + (0.1 if kind == "patches" else 0.05)) ** 4 for kind, value in standout.items()
-    }
+    merit = {kind: float(_merit(torch.tensor(value), kind)) for kind, value in standout.items()}
     return {kind: value / sum(merit.values()) for kind, value in merit.items()}
