@@ -46,7 +46,7 @@ def test_removing_a_product_leaves_the_answers_about_the_others(job):
 
 def test_the_predictor_alone_is_enough(cli, job, newcomer, tmp_path):
     model = shutil.copytree(
-        job / "model", tmp_path / "model", ignore=shutil.ignore_patterns("record.*", "baseline.*")
+        job / "model", tmp_path / "model", ignore=shutil.ignore_patterns("record.*", "baseline.*", "memory.*")
     )
     assert cli("add", model, newcomer).status == cli("remove", model, "product-01").status == 0
     assert cli("report", model, job / "catalog.csv", "-o", tmp_path / "report.html").status == 0
@@ -76,8 +76,15 @@ def test_number_labels_stay_numbers(job):
     assert model.predict(pictures).tolist() == [10, 30, 2]
     assert model.remove([10, "30"]).predict(pictures).tolist() == [2, 2, 2]
     assert model.add(pictures[:1], [10]).predict(pictures[::2]).tolist() == [10, 2]
+
+
+def test_a_model_of_one_product_grows_only_with_its_memory(job, tmp_path):
+    pictures = sorted((job / "catalog").iterdir())
+    (model := Recognizer().fit(pictures[:1], [10])).save(tmp_path)
+    assert model.add(pictures[1:], [2, 30]).predict(pictures).tolist() == [10, 2, 30]
+    next(tmp_path.glob("memory.*")).unlink()
     with pytest.raises(InputError, match="fit them together"):
-        Recognizer().fit(pictures[:1], [10]).add(pictures[1:], [2, 30])
+        Recognizer.load(tmp_path).add(pictures[1:], [2, 30])
 
 
 def test_a_failed_add_changes_nothing(job, newcomer):

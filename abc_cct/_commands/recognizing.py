@@ -51,6 +51,9 @@ def _fit(
     catalog: CatalogPath,
     output: Annotated[Path, Option("--output", "-o", help="The model folder to write.")],
     pool: Annotated[Path | None, Argument(help="Unlabeled photos: a folder, manifest, zip or file.")] = None,
+    scenes: Annotated[
+        bool, Option("--scenes", help="The pool's photos each show many products. Also learn to `find`.")
+    ] = False,
     recipe: Annotated[Literal["fast", "finetune", "paper"], Option(help="How to train.")] = "fast",
     backbone: Annotated[str | None, Option(help=f"{BACKBONE} [default: the recipe's]")] = None,
     size: Annotated[
@@ -92,14 +95,22 @@ def _fit(
     model.set_params(distance=distance, pretrained=pretrained, config=config)
     model.set_params(decide=dict(map(_choice, decide)) if decide else None)
     checkpoint = None if recipe == "fast" else output / CHECKPOINT_NAME
-    model.fit(catalog, pool=pool, checkpoint=checkpoint, resume=resume, checkpoint_every=checkpoint_every)
+    model.fit(
+        catalog,
+        pool=pool,
+        scenes=scenes,
+        checkpoint=checkpoint,
+        resume=resume,
+        checkpoint_every=checkpoint_every,
+    )
     if not is_first_process():
         return
     model.save(output)
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
     labels = [photo.label for photo in model.record_.photos] if model.record_ else []
-    learned = f"{len(labels) - labels.count(None)} pool photos learned, {labels.count(None)} left unassigned"
+    kind = "finds in the pool" if scenes else "pool photos"
+    learned = f"{len(labels) - labels.count(None)} {kind} learned, {labels.count(None)} left unassigned"
     print(f"Saved {output}: {len(model.classes_)} products, {learned}.")
     if model.decision_:
         print(model.decision_)

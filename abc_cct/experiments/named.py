@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from abc_cct.experiments import (
+    _clips,
+    _finding,
     _small_jobs,
     abc_figures,
     abc_gates,
@@ -56,6 +58,7 @@ _EXPERIMENTS = {
     "speed": Experiment(speed.rows, "speed", _EVERY_SCALE, speed_table.format_results),
     "living": Experiment(living.rows, "living"),
     "finetuning": Experiment(finetuning.rows, "finetuning", _EVERY_SCALE),
+    "clips": Experiment(_clips.rows, "clips"),
     "abc-tuning": Experiment(abc_tuning.rows, "abc-tuning", _EVERY_SCALE),
     "comparing": Experiment(comparing.rows, "cct", _EVERY_SCALE, comparing.format_results),
     **{
@@ -83,6 +86,7 @@ _EXPERIMENTS = {
     "cct-figure3": Experiment(cct_figures.growth_rows, "cct-tables", _EVERY_SCALE, cct_figures.format_growth),
     "cct-claim": Experiment(cct_claim.rows, "cct-claim", _EVERY_SCALE, cct_claim.format_results),
     "cct": Experiment(cct_verdict.rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_results),
+    "finding": Experiment(_finding.rows, "finding", summary=_finding.format_results),
     "joining": Experiment(joining.rows, "joining", summary=joining.format_results),
 }
 

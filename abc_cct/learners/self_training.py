@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..distances.neighbors import nearest_neighbors
+from ._along_clips import blend_along
 from .discriminant import Discriminant, solve
 from ..runtime.blocks import in_blocks
 from ..scoring.fusion import fuse
@@ -113,7 +114,7 @@ class SelfTrainer:
     `whole` has the whole-picture features. `patches`, if given, has those of the cluttered photos, and then
     `clutter` has a number for every pool photo. `gist` has the last layer's features, which learn no metric.
     `answers` has a person's label for some pool photos, by index, with -1 for none of the classes.
-    `labels` holds each pool photo's pseudo-label, or -1.
+    `links` pairs the neighboring frames of clips. `labels` holds each pool photo's pseudo-label, or -1.
     """
 
     def __init__(
@@ -125,8 +126,9 @@ class SelfTrainer:
         *,
         gist: View | None = None,
         answers: Mapping[int, int] | None = None,
+        links: Tensor | None = None,
     ) -> None:
-        self._config, self._clutter = config, clutter
+        self._config, self._clutter, self._links = config, clutter, links
         self._answered, self._answers = torch.tensor([*(answers or {}).items()]).long().view(-1, 2).T
         self._whole, self._patches = _ViewModel(whole, config), patches and _ViewModel(patches, config)
         self._gist = gist and _ViewModel(gist, replace(config, shrinkage=1))
@@ -150,7 +152,8 @@ class SelfTrainer:
             rows = self._patches.view.rows
             weights = self._config.patch_weight * self._clutter[rows]
             evidence[rows] = fuse(evidence[rows], self._patches.scores(), weights)
-        self._beliefs = balance(evidence, self._config.balance, self._config.belief_temperature)
+        blended = blend_along(evidence, self._whole.view.tokens[:, 0], self._links)
+        self._beliefs = balance(blended, self._config.balance, self._config.belief_temperature)
         self.threshold = stranger_threshold(evidence)
         if self._gist and evidence.shape[1] == 1:
             self.threshold = _LONE_THRESHOLD

@@ -21,7 +21,7 @@ from ._memory import Kept, Memory
 from ..runtime.files import relative_path
 from ..scoring.projection import Projection
 
-_SETS = ("taught", "passed", "resting")
+_SETS = ("taught", "passed", "resting", "claimed")
 
 # %% ../../nbs/internals/recognizer/memory_file.ipynb #7ae6b662
 def _as_tensor(content: bytes) -> Tensor:
@@ -36,7 +36,7 @@ def write_memory(memory: Memory, folder: Path) -> bytes:
     def entry(picture: Kept) -> list[object]:
         is_file = Path(picture.name).is_absolute()
         name = Path(relative_path(picture.name, folder)).as_posix() if is_file else picture.name
-        return [name, is_file, picture.box, picture.digest, len(picture.jpeg)]
+        return [name, is_file, picture.box, picture.follows, picture.digest, len(picture.jpeg)]
 
     text = {
         "pictures": [*map(entry, pictures)],
@@ -64,10 +64,18 @@ def read_memory(content: bytes, folder: Path) -> Memory:
     tensors, base = safetensors.torch.load(content), folder.resolve()
     text, pictures = json.loads(tensors["text"].numpy().tobytes()), []
     jpegs = tensors["jpegs"].split([entry[-1] for entry in text["pictures"]])
-    for (name, is_file, box, digest, _), jpeg in zip(text["pictures"], jpegs, strict=True):
+    for (name, is_file, box, follows, digest, _), jpeg in zip(text["pictures"], jpegs, strict=True):
         name = os.path.normpath(base / name) if is_file else name
         pictures.append(
-            Kept(name, Path(name), box=box and tuple(box), original=digest, jpeg=jpeg.numpy().tobytes())
+            Kept(
+                name,
+                Path(name),
+                None,
+                box and tuple(box),
+                follows,
+                original=digest,
+                jpeg=jpeg.numpy().tobytes(),
+            )
         )
     catalog, pool = (
         Embedded([*pictures[rows]], tensors["summaries"][rows], tensors["clutter"][rows])
@@ -77,11 +85,9 @@ def read_memory(content: bytes, folder: Path) -> Memory:
         {name.partition(".")[2]: each for name, each in tensors.items() if name.startswith(group)}
         for group in ("projection.", "tokens.", "copies.")
     )
-    data, (taught, passed, resting) = (
+    data, sets = (
         TrainingSet(text["classes"], catalog, tensors["labels"], pool, []),
         (frozenset(text[name]) for name in _SETS),
     )
     learned = Projection(**projection), text["decide"], tokens, copies, text["answers"]
-    return Memory(
-        data, text["widths"], *learned, taught, passed, resting, frozenset(tensors["let_go"].tolist())
-    )
+    return Memory(data, text["widths"], *learned, *sets, frozenset(tensors["let_go"].tolist()))

@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 
 from ..data.collections import Label
 from ..distances.patches import choose_parts
+from ..learners._along_clips import neighboring_frames
 from ..learners.discriminant import Discriminant
 from ..learners.self_training import SelfTrainer, SelfTrainingConfig, View
 from ..learners.training_set import TrainingSet
@@ -151,7 +152,8 @@ def add_products(
     config = FastConfig(
         SelfTrainingConfig(balance=0, baseline=False, patch_weight=patch_weight, gist_weight=gist_weight)
     )
-    learner = SelfTrainer(view, config.learner, patch_view, data.pool.clutter, gist=gist_view)
+    links = neighboring_frames(data.pool.pictures)
+    learner = SelfTrainer(view, config.learner, patch_view, data.pool.clutter, gist=gist_view, links=links)
     record = make_record(replace(data, classes=classes), feed_pool(learner, data, config), learner.labels)
     whole = replace(whole, discriminant=learner.discriminants[0])
     patches = predictor.patches and replace(predictor.patches, discriminant=learner.discriminants[1])

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from ..curriculum.loop import Curriculum, count_stages
 from ..curriculum.ranking import ByBelief, Ranker
 from ..curriculum.schedulers import EvenInterval
+from ..learners._along_clips import neighboring_frames
 from ..learners.self_training import SelfTrainer, SelfTrainingConfig
 from ..learners.training_set import TrainingSet
 from ..nets.embedding import Embedded
@@ -70,9 +71,12 @@ def fit_fast(views: Views, config: FastConfig | None = None) -> tuple[Predictor,
     data, config = views.data, config or FastConfig()
     settings, by_photo = _weighed(config.learner, views)
     patch_view, gist_view = views.patches and views.patches[1], views.gist and views.gist[1]
-    answers = views.memory.answered(data) if views.memory else {}
+    answers, links = (
+        views.memory.answered(data) if views.memory else {},
+        neighboring_frames(data.pool.pictures),
+    )
     learner = SelfTrainer(
-        views.whole[1], settings, patch_view, data.pool.clutter, gist=gist_view, answers=answers
+        views.whole[1], settings, patch_view, data.pool.clutter, gist=gist_view, answers=answers, links=links
     )
     curriculum = feed_pool(learner, data, config)
 

@@ -19,6 +19,7 @@ from ..data.collections import Label
 from ..data.images import Picture, UnreadablePictureError
 from ..learners.discriminant import Discriminant
 from ..nets.embedding import Embedder, Features
+from ._results import one_result_each
 from ..scoring.fusion import fuse
 from ..scoring.projection import Projection
 from ..scoring.trust import _merit, standouts
@@ -172,7 +173,11 @@ class Predictor:
     def recognize(
         self, photos: Sequence[Picture], embedder: Embedder, *, keep: bool = False
     ) -> Iterator[Prediction | UnreadablePictureError]:
-        """Yield each photo's prediction, or its error. Features are cached on disk only with `keep`."""
-        stream = embedder.stream(photos, "cluttered" if self.patches else "never", keep=keep)
-        for photo, features in zip(photos, stream, strict=True):
-            yield self.predict(photo.name, features) if isinstance(features, Features) else features
+        """Yield each photo's or clip's prediction, or its error. Features are cached only with `keep`."""
+
+        def of_stills(stills: Sequence[Picture]) -> Iterator[Prediction | UnreadablePictureError]:
+            stream = embedder.stream(stills, "cluttered" if self.patches else "never", keep=keep)
+            for photo, features in zip(stills, stream, strict=True):
+                yield self.predict(photo.name, features) if isinstance(features, Features) else features
+
+        return one_result_each(photos, of_stills, self.classes)

@@ -20,9 +20,15 @@ from ..curriculum.ranking import Ranker
 from ..data.collections import Label, Source, read_labeled, read_unlabeled
 from ..data.images import Picture, UnreadablePictureError
 from ..distances.sets import Distance
+from ..learners._job import read_job, stills
 from ..nets.identity import BackboneIdentity
+from ._answers import Answers, read_answers
+from ._finding import find_products, finder_of, learn_scenes, products_in
+from ._learning import memory_of, update_model
+from ._questions import Questions, ask
+from ._results import weighted_accuracy
 from .decision import Decision
-from .diagnosis import Diagnosis, diagnose, try_on
+from .diagnosis import Diagnosis, diagnose, try_model
 from .predictor import Prediction
 from .recipes import Recipe
 from .record import Record
@@ -31,6 +37,8 @@ from .storage import Model, load_model, save_model
 from ..runtime.checkpoints import checkpoint_at
 from ..runtime.errors import InputError, warn
 from ..runtime.estimator import Estimator
+from ..scenes._finder import FinderConfig
+from ..scenes.found import Scene
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -100,6 +108,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         labels: Iterable[Any] | None = None,
         *,
         pool: Source | None = None,
+        scenes: bool | FinderConfig = False,
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = False,
         checkpoint_every: float = 60,
@@ -108,6 +117,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
 
         The `pool` holds unlabeled photos. Without one, this is a plain few-shot classifier. A recipe that
         trains a network saves itself to the file `checkpoint` every so many seconds, and can `resume` there.
+        With `scenes`, the pool's photos each show many products, and the model also learns to `find`.
         Return this recognizer.
         """
         recipe = Recipe(**self.get_params(deep=False))
@@ -115,19 +125,50 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
             raise InputError(
                 "the fast recipe has no checkpoint to resume: a second run finds its features cached"
             )
-        labeled, photos = read_labeled(catalog, labels), _read_pool(pool)
+        labeled, photos = read_job(catalog, labels, _read_pool(pool))
         saves = checkpoint_at(checkpoint, resume, checkpoint_every)
+        finder, photos = learn_scenes(recipe, labeled, photos, scenes) if scenes else (None, photos)
         model, self._embedder = recipe.fit(labeled, photos, saves)
-        self._finish_fit(model)
+        self._finish_fit(replace(model, finder=finder))
         return self
 
     def add(
         self, catalog: Source, labels: Iterable[Any] | None = None, *, pool: Source | None = None
     ) -> Self:
-        """Learn new products or more pictures of known ones, and return self. `pool` teaches only these."""
-        model, labeled = self._fitted(), read_labeled(catalog, labels)
-        self._learned = add_to_model(model, labeled, _read_pool(pool), self._embedder)
+        """Learn new products or more pictures of known ones, and any `pool` too. Return self."""
+        model = self._fitted()
+        self._learned = add_to_model(model, *read_job(catalog, labels, _read_pool(pool)), self._embedder)
         return self
+
+    def update(
+        self, pool: Source | None = None, answers: Answers | None = None, *, scenes: bool | None = None
+    ) -> Self:
+        """Learn from a `pool` of new unlabeled photos, from `answers`, or from both, and return self.
+
+        `answers` is a CSV of `path,label`, or a dictionary from paths, pictures or `review`'s questions to
+        labels, with `None` for none of the products. `scenes` says whether the pool's photos each show many
+        products, by default as in `fit`. Afterward `changes_` says what changed.
+        """
+        model = self._fitted()
+        memory = memory_of(model, "update")
+        if pool is None and answers is None:
+            raise InputError("update needs a pool, answers or both")
+        given, passed = (
+            ([], []) if answers is None else read_answers(answers, memory, model.predictor.classes)
+        )
+        if not (photos := [] if pool is None else stills(read_unlabeled(pool))) and pool is not None:
+            warn("the pool holds no pictures")
+        if model.finder if scenes is None else scenes:
+            photos = products_in(photos, finder_of(model), self._embedder)
+        self._learned, self.changes_ = update_model(model, photos, given, self._embedder, passed)
+        return self
+
+    def review(self, n: int = 10, output: str | os.PathLike[str] | None = None) -> Questions:
+        """Return the `n` photos whose answers should help most, and write them to a CSV or HTML `output`."""
+        questions = ask(self._fitted(), n)
+        if output is not None:
+            questions.save(output)
+        return questions
 
     def remove(self, *labels: Label | Iterable[Label]) -> Self:
         """Forget these products, given one by one or as a list, and return this recognizer."""
@@ -140,6 +181,14 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     def recognize(self, photos: Source) -> list[Prediction | UnreadablePictureError]:
         """Return each photo's label, confidence, `known` and alternatives, or the error that it gave."""
         return list(self._fitted().predictor.recognize(read_unlabeled(photos), self._embedder))
+
+    def find(self, photos: Source, *, threshold: float | None = None) -> list[Scene | UnreadablePictureError]:
+        """Return the products in each whole photo, with their boxes, or the error that it gave.
+
+        By default these are the boxes that seem to hold a product. A `threshold` asks instead for every
+        candidate of at least that confidence. The model must have been fitted with `scenes`.
+        """
+        return list(find_products(self._fitted(), read_unlabeled(photos), self._embedder, threshold))
 
     def predict_proba(self, photos: Source) -> NDArray[np.float64]:
         """Return `(photos, classes)` probabilities, in the order of `classes_`.
@@ -159,12 +208,16 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         return guesses
 
     def evaluate(self, photos: Source, labels: Iterable[Any] | None = None) -> dict[str, Any]:
-        """Return the accuracy and its interval, macro F1, calibration, shares accepted and class figures."""
-        model, labeled = self._fitted(), read_labeled(photos, labels)
-        return try_on(model.predictor, labeled, self._embedder, model.record).figures
+        """Return the accuracy and its interval, macro F1, calibration, shares accepted and class figures.
 
-    def score(self, photos: Source, labels: Iterable[Any] | None = None) -> float:
-        """Return the accuracy on labeled photos, as a fraction."""
+        If the model can `find` and every picture is a box, the figures of that are under `finding`.
+        """
+        return try_model(self._fitted(), read_labeled(photos, labels), self._embedder).figures
+
+    def score(self, photos: Source, labels: Iterable[Any] | None = None, sample_weight: Any = None) -> float:
+        """Return the accuracy on labeled photos, as a fraction. `sample_weight` has a number for each."""
+        if sample_weight is not None:
+            return weighted_accuracy(read_labeled(photos, labels), self.recognize, sample_weight)
         return float(self.evaluate(photos, labels)["accuracy"])
 
     def diagnose(self, photos: Source | None = None, labels: Iterable[Any] | None = None) -> Diagnosis:
@@ -235,6 +288,14 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         from abc_cct.recognizer.report import summary_html
 
         return {"text/plain": repr(self), "text/html": summary_html(self.diagnose())}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_embedder"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.__sklearn_is_fitted__():
+            self._embedder = self._learned.backbone.embedder(None, self.device, self.precision)
 
     def _write(self, learned: Model, folder: Path) -> None:
         save_model(learned, folder)

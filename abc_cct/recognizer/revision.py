@@ -16,6 +16,7 @@ from ..data.images import Picture
 from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
 from ._learning import add_from_memory, remove_from_memory
+from ._names import could_be
 from .editing import add_products, remove_products
 from .record import Record
 from .storage import Model
@@ -76,6 +77,9 @@ def _warn_of_shadows(model: Model, learned: Record, new: set[Label]) -> None:
 def add_to_model(model: Model, catalog: Labeled, pool: Sequence[Picture], embedder: Embedder) -> Model:
     """Return the model with these products added, or with these further pictures of them."""
     catalog = _in_terms_of(model.predictor.classes, catalog)
+    for name in sorted({*catalog.labels} - {*model.predictor.classes}):
+        if meant := could_be(model.predictor.classes, str(name)):
+            warn(f"{name!r} is added as a new product; if it is {meant[0]!r}, remove it and mend its name")
     if model.memory:
         return add_from_memory(model, catalog, pool, embedder)
     if (new := {*catalog.labels} - {*model.predictor.classes}) and model.settings.get("one_product"):

@@ -23,10 +23,11 @@ from .predictor import Evidence, LinearEvidence, Predictor
 from .record import Record
 from ..runtime.bundles import Bundle, Format
 from ..runtime.errors import warn
+from ..scenes._finder import Finder
 from ..scoring.projection import Projection
 
 _Part = TypeVar("_Part")
-RECOGNIZER = Format("recognizer", 3, ("predictor", "network", "baseline", "record", "memory"))
+RECOGNIZER = Format("recognizer", 3, ("predictor", "network", "baseline", "finder", "record", "memory"))
 _KINDS = ("whole", "patches", "gist")
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #64ee2e99
@@ -40,6 +41,7 @@ class Model:
     record: Record | None
     baseline: Predictor | None = None
     memory: Memory | None = None
+    finder: Finder | None = None
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #fef02793
 def _scalars(predictor: Predictor) -> dict[str, Any]:
@@ -73,6 +75,8 @@ def save_model(model: Model, folder: Path) -> None:
     if model.baseline:
         contents["baseline.safetensors"] = safetensors.torch.save(_tensors(model.baseline))
         header["baseline"] = _scalars(model.baseline)
+    if model.finder:
+        contents["finder.safetensors"] = model.finder.to_bytes()
     if model.record:
         contents["record.json"] = json.dumps(asdict(model.record)).encode()
     if model.memory:
@@ -123,7 +127,14 @@ def load_model(folder: Path) -> Model:
         predictor = _predictor(bundle.read("predictor"), header)
         record = _if_there(bundle, "record", lambda content: Record.from_dict(json.loads(content)))
         baseline = _if_there(bundle, "baseline", lambda content: _predictor(content, header["baseline"]))
+        finder = _if_there(bundle, "finder", Finder.from_bytes)
         memory = _if_there(bundle, "memory", lambda content: read_memory(content, folder))
         return Model(
-            dict(header["settings"]), BackboneIdentity.read(bundle), predictor, record, baseline, memory
+            dict(header["settings"]),
+            BackboneIdentity.read(bundle),
+            predictor,
+            record,
+            baseline,
+            memory,
+            finder,
         )

@@ -15,6 +15,7 @@ PAPER_SIZE = 128
 # %% ../../nbs/internals/runtime/defaults.ipynb #5e6e4d89
 TABLES = {  # The columns that each command writes.
     "predict": "path,label,confidence,known,label_2,confidence_2,label_3,confidence_3,error",
+    "find": "path,label,confidence,known,x0,y0,x1,y1",
     "rank": "path,rank",
     "compare": "a,b,score",
     "classify": "path,label,score,error",
@@ -22,9 +23,9 @@ TABLES = {  # The columns that each command writes.
 }
 EXPERIMENTS = (
     *("accuracy", "small-jobs", "ablation", "peers", "speed", "living", "finetuning"),
-    *("abc-tuning", "comparing"),
+    *("clips", "abc-tuning", "comparing"),
     *(f"abc-table{number}" for number in range(2, 7)),
     *("abc-figure5", "abc-figure6", "abc-gates", "abc-departures", "abc-jobs", "abc"),
     *(f"cct-table{number}" for number in range(1, 7)),
-    *("cct-figure2", "cct-figure3", "cct-claim", "cct", "joining"),
+    *("cct-figure2", "cct-figure3", "cct-claim", "cct", "joining", "finding"),
 )

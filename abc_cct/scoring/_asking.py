@@ -21,7 +21,7 @@ def margins(scores: Tensor, labels: Tensor) -> Tensor:
 
 
 def wanted_changes(scores: Tensor, labels: Tensor, margin: float = _MARGIN) -> Tensor:
-    """Return the changes to `(photos, classes)` scores that put each wrong photo's label ahead by `margin`."""
+    """Return the changes to `(photos, classes)` scores that put each losing label ahead by `margin`."""
     is_label, lead = one_hot(labels, scores.shape[1]).bool(), margins(scores, labels)[:, None]
     middle = scores[is_label][:, None] - lead / 2
     wanted = torch.where(is_label, middle + margin / 2, scores.minimum(middle - margin / 2))
@@ -29,7 +29,7 @@ def wanted_changes(scores: Tensor, labels: Tensor, margin: float = _MARGIN) -> T
 
 # %% ../../nbs/3_beyond/13_questions.ipynb #1399e956
 def least_change(pool: Tensor, answered: Tensor, wanted: Tensor, ridge: float = _RIDGE) -> Tensor:
-    """Return the matrix that maps the `answered` photos to their `wanted` rows, and the `pool` to nearly zero.
+    """Return the matrix that maps the `answered` photos to their `wanted` rows, and the `pool` near zero.
 
     `pool` and `answered` are unit vectors, `(photos, dims)`. The result is `(dims, columns)`.
     """
