@@ -22,6 +22,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..data._clips import Frame
+from ..data._photos import by_photo
 from ..data.collections import Label
 from ..data.images import Picture, UnreadablePictureError
 from ..learners.training_set import TrainingSet
@@ -199,10 +200,8 @@ class Memory:
             let_go |= {fingerprint(pool.pictures[row]) for row in gone}
             pool = pool.take([row for row in range(len(pool)) if row not in gone])
         catalog = replace(catalog, pictures=[_kept(each, _CATALOG_SIDE) for each in catalog.pictures])
-        by_name = sorted(
-            pool.pictures, key=lambda each: each.name
-        )  # The boxes of a photo share its decoding.
-        small = {each.digest: _kept(each, _PHOTO_SIDE) for each in progress(by_name, "Remembering")}
+        ordered = [pool.pictures[row] for row in by_photo(pool.pictures)]
+        small = {each.digest: _kept(each, _PHOTO_SIDE) for each in progress(ordered, "Remembering")}
         earlier = {each.digest for each in pool.pictures if isinstance(each, Kept)}
         pool = replace(pool, pictures=_named_apart([small[each.digest] for each in pool.pictures], earlier))
         here = {each.digest for each in catalog.pictures + pool.pictures}

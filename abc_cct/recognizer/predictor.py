@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..data._photos import by_photo
 from ..data.collections import Label
 from ..data.images import Picture, UnreadablePictureError
 from ..learners.discriminant import Discriminant
@@ -176,8 +177,12 @@ class Predictor:
         """Yield each photo's or clip's prediction, or its error. Features are cached only with `keep`."""
 
         def of_stills(stills: Sequence[Picture]) -> Iterator[Prediction | UnreadablePictureError]:
-            stream = embedder.stream(stills, "cluttered" if self.patches else "never", keep=keep)
-            for photo, features in zip(stills, stream, strict=True):
-                yield self.predict(photo.name, features) if isinstance(features, Features) else features
+            ordered = [stills[row] for row in by_photo(stills)]
+            stream = embedder.stream(ordered, "cluttered" if self.patches else "never", keep=keep)
+            results = {
+                photo: self.predict(photo.name, features) if isinstance(features, Features) else features
+                for photo, features in zip(ordered, stream, strict=True)
+            }
+            return map(results.__getitem__, stills)
 
         return one_result_each(photos, of_stills, self.classes)

@@ -7,6 +7,7 @@ __all__ = ['Recognizer']
 
 # %% ../../nbs/internals/recognizer/recognizer.ipynb #41e30838
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
 from ..curriculum.ranking import Ranker
-from ..data.collections import Label, Source, read_labeled, read_unlabeled
+from ..data.collections import Label, Labeled, Source, read_labeled, read_unlabeled
 from ..data.images import Picture, UnreadablePictureError
 from ..distances.sets import Distance
 from ..learners._job import read_job, stills
@@ -37,6 +38,7 @@ from .storage import Model, load_model, save_model
 from ..runtime.checkpoints import checkpoint_at
 from ..runtime.errors import InputError, warn
 from ..runtime.estimator import Estimator
+from ..runtime.processes import is_first_process
 from ..scenes._finder import FinderConfig
 from ..scenes.found import Scene
 
@@ -49,6 +51,11 @@ def _read_pool(pool: Source | None) -> list[Picture]:
     if pool is not None and not photos:
         warn("the pool holds no pictures, so only the catalog is used")
     return photos
+
+
+def _tell_of(catalog: Labeled) -> None:
+    if catalog.origin and is_first_process():
+        print(catalog.describe(), file=sys.stderr)
 
 
 class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
@@ -126,18 +133,22 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
                 "the fast recipe has no checkpoint to resume: a second run finds its features cached"
             )
         labeled, photos = read_job(catalog, labels, _read_pool(pool))
+        if len({*labeled.labels}) == 1:
+            warn(f"the catalog has only one product, {labeled.labels[0]!r}, which every photo will get")
         saves = checkpoint_at(checkpoint, resume, checkpoint_every)
         finder, photos = learn_scenes(recipe, labeled, photos, scenes) if scenes else (None, photos)
         model, self._embedder = recipe.fit(labeled, photos, saves)
         self._finish_fit(replace(model, finder=finder))
+        _tell_of(labeled)
         return self
 
     def add(
         self, catalog: Source, labels: Iterable[Any] | None = None, *, pool: Source | None = None
     ) -> Self:
         """Learn new products or more pictures of known ones, and any `pool` too. Return self."""
-        model = self._fitted()
-        self._learned = add_to_model(model, *read_job(catalog, labels, _read_pool(pool)), self._embedder)
+        model, (labeled, photos) = self._fitted(), read_job(catalog, labels, _read_pool(pool))
+        self._learned = add_to_model(model, labeled, photos, self._embedder)
+        _tell_of(labeled)
         return self
 
     def update(

@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from PIL import Image
 
+from ..data._photos import by_photo
 from ..data.collections import Label, Labeled
 from ..data.images import Picture, UnreadablePictureError, letterbox
 from .record import FedPhoto, Record, portable_names
@@ -62,6 +63,8 @@ def illustrated(record: Record, catalog: Labeled, pool: Sequence[Picture], most:
             picture.decode(at_least=_SIDE)  # A damaged file has a digest too.
             pictures[picture.digest], listed[picture.digest] = picture, FedPhoto(name, picture.digest, label)
     record = replace(record, catalog=list(listed.values()))
-    wanted = progress(_wanted(record, pictures.keys() | record.thumbnails.keys(), most), "Making thumbnails")
-    thumbnails = {each: record.thumbnails.get(each) or thumbnail(pictures[each]) for each in wanted}
+    wanted = _wanted(record, pictures.keys() | record.thumbnails.keys(), most)
+    new = [pictures[each] for each in wanted if each not in record.thumbnails]
+    made = {new[row].digest: thumbnail(new[row]) for row in progress(by_photo(new), "Making thumbnails")}
+    thumbnails = {each: record.thumbnails.get(each) or made[each] for each in wanted}
     return replace(record, thumbnails=thumbnails)
