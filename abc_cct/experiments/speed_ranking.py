@@ -6,6 +6,7 @@
 __all__ = ['simulate_features', 'time_small_ranking', 'time_large_ranking', 'time_matching']
 
 # %% ../../nbs/internals/experiments/speed_ranking.ipynb #b182e356
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -26,8 +27,8 @@ from ..runtime.blocks import in_blocks
 from ..runtime.devices import Compute, choose_compute
 
 # %% ../../nbs/internals/experiments/speed_ranking.ipynb #3cc0fbd4
-def simulate_features(pictures: int, classes: int, width: int) -> Tensor:
-    """Return made-up features of a catalog and a pool: `(classes + pictures, width)`, in float16."""
+def _simulator(classes: int, width: int) -> Callable[[Tensor], Tensor]:
+    """Return a function from pictures' numbers to new features. The first `classes` are the catalog."""
     generator = torch.Generator().manual_seed(0)
     loops = torch.randn(classes, 3, 256, generator=generator)
     mixing = torch.randn(256, width, generator=generator) / 16
@@ -43,7 +44,12 @@ def simulate_features(pictures: int, classes: int, width: int) -> Tensor:
         )
         return (points @ mixing).half()
 
-    return in_blocks(draw, torch.arange(classes + pictures))
+    return draw
+
+
+def simulate_features(pictures: int, classes: int, width: int) -> Tensor:
+    """Return made-up features of a catalog and a pool: `(classes + pictures, width)`, in float16."""
+    return in_blocks(_simulator(classes, width), torch.arange(classes + pictures))
 
 # %% ../../nbs/internals/experiments/speed_ranking.ipynb #e1f5363a
 def _in_numpy(directions: NDArray[Any], classes: int, vectorized: bool) -> list[int]:
