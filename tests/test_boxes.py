@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from abc_cct import InputError, InputWarning
+from abc_cct import InputError, InputWarning, Recognizer
 from abc_cct.data import images
 from abc_cct.data.collections import read_labeled, read_unlabeled
 from abc_cct.data.pixels import decode_pixels
@@ -184,6 +184,12 @@ def test_each_photo_is_decoded_once_in_any_order_and_on_many_threads(mixed_boxes
     assert decode_pixels(pictures, 8)[0].pictures == pictures and len(decodings) == 4
     with ThreadPoolExecutor(6) as threads:
         assert all(threads.map(images.Picture.decode, pictures[::4])) and len(decodings) == 5
+
+
+def test_a_prediction_decodes_each_photo_once(tiny_vit, mixed_boxes, decodings):
+    model = Recognizer(backbone=tiny_vit, size=28).fit([shelf(), shelf().rotate(180)], ["a", "b"])
+    results = model.recognize(mixed_boxes)
+    assert [each.name[-5] for each in results] == [*"abcd" * 6] and len(decodings) == 4
 
 
 def test_a_boxs_digest_is_of_its_file_and_its_corners(mixed_boxes):

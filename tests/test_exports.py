@@ -14,7 +14,7 @@ import pytest
 import torch
 from PIL import Image, PngImagePlugin
 
-from abc_cct import InputError, InputWarning
+from abc_cct import InputError, InputWarning, Recognizer
 from abc_cct.data.collections import read_labeled, read_unlabeled
 
 COLORS = {"jam": (200, 0, 0), "tea": (0, 120, 0)}
@@ -66,6 +66,11 @@ LABEL_FILES = {
     "_classes.csv": ("", "filename, jam, tea\nIMG_1.png, 1, 0\nIMG_2.png, 0, 1\nIMG_3.png, 1, 0"),
     "metadata.jsonl": ("", lines('{{"file_name": "{name}.png", "label": "{label}"}}')),
     "labels.json": ("data/", '{"classes": ["jam", "tea"], "labels": {"IMG_1": 0, "IMG_2": 1, "IMG_3": 0}}'),
+    "labels-as-text.json": (
+        "",
+        '{"classes": ["jam", "tea"], "labels": {"IMG_1": "0", "IMG_2": "1", "IMG_3": 0}}',
+    ),
+    "floats.csv": ("", "file,jam,tea\nIMG_1.png,1.0,0.0\nIMG_2.png,0.0,1.0\nIMG_3.png,1.0,0.0"),
     "records.json": ("", json.dumps([{"image": f"{name}.png", "class": x} for name, x in SHOTS.items()])),
     "ids.csv": ("train/", lines("{name},{label}", "id,label")),
     "list.txt": ("my images/", lines("my images/{name}.png {label}")),
@@ -115,6 +120,7 @@ def test_a_label_file_is_read_by_name_in_its_folder_and_in_an_archive(tmp_path, 
         ),
         ({"jam_1.png": png("jam"), "jam (2).png": png("jam")}, "jam_(2) jam_1", "jam (2), jam_1"),
         ({"front.png": png("jam"), "side.png": png("jam")}, "front side", "front, side"),
+        ({"jam.png": png("jam"), "export.csv": "id,name\n"}, "jam", "export.csv is not used: it has no rows"),
         ({"jam.png?v=3": png("jam"), "tea.pdf": "%PDF"}, "jam", "tea.pdf"),
         ({"jam.png": png("jam"), "boxes/jam.json": '{"shapes": []}'}, "jam", "jam.json"),
         (shots() | {"a.csv": "path,label\nIMG_1.png,4.00638E+12"}, "4.00638E+12", "4.00638E+12"),
@@ -146,6 +152,14 @@ def test_a_missing_file_is_not_replaced_by_its_namesake(tmp_path):
     write(tmp_path, {"a.csv": "path,label\njam/front.png,jam", "tea/front.png": png("tea")})
     with pytest.raises(InputError, match="No such file"):
         read_labeled(tmp_path / "a.csv").pictures[0].decode()
+
+
+def test_fit_says_what_it_understood_and_warns_of_one_product(tiny_vit, tmp_path, capsys):
+    model = Recognizer(backbone=tiny_vit, size=28)
+    model.fit(write(tmp_path, shots("{label}/{name}.png")))
+    assert "2 products in 3 pictures, named by folder names" in capsys.readouterr().err
+    with pytest.warns(InputWarning, match="only one product, 'tea'"):
+        model.fit({tmp_path / "tea": "tea"})
 
 
 def closing():

@@ -25,7 +25,7 @@ from .listings import Disk, Listing
 from .text import decode_text
 from ..runtime.errors import InputError, first_few, warn
 
-_NAME_FILES = re.compile(r"(.*/)?([^/]*\.ya?ml|classes\.txt|[^/]*\.names|_darknet\.labels)")
+_NAME_FILES = re.compile(r"(.*/)?([^/]*\.ya?ml|classes\.txt|[^/]*\.names|_darknet\.labels)", re.I)
 _FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError, SyntaxError, yaml.YAMLError)
 _SIGNS = {  # What the start of such a file holds.
     ".json": re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*\{'),
@@ -77,7 +77,7 @@ def _coco(listing: Listing, names: list[str], *_: object) -> Iterator[_Marked]:
     for name in names:
         with _text_of(listing, name, "COCO") as text:
             data = json.loads(text)
-            classes = {each["id"]: str(each["name"]) for each in data.get("categories", [])}
+            classes = {each["id"]: str(each["name"] or "").strip() for each in data.get("categories", [])}
             marked = {}
             for each in data["images"]:
                 width, height = _numbers([each.get("width") or 0, each.get("height") or 0])
@@ -120,7 +120,11 @@ def _yolo_classes(listing: Listing, disk: Disk) -> dict[int, str]:
     for name in files:
         with _text_of(Listing(listing.root, files, set()), name, "YOLO") as text:
             # BaseLoader keeps `007` and `no` as text.
-            data = yaml.load(text, yaml.BaseLoader) if name.endswith("ml") else {"names": text.splitlines()}
+            data = (
+                yaml.load(text, yaml.BaseLoader)
+                if name[-2:].lower() == "ml"
+                else {"names": text.splitlines()}
+            )
             if isinstance(data, dict) and (names := data.get("names")):
                 numbered = names.items() if isinstance(names, dict) else enumerate(names)
                 return {int(number): label.strip() for number, label in numbered}

@@ -46,6 +46,8 @@ def _why_unused(table: Table, stems: set[str], labeled: bool) -> str | None:
         return "name it to take its guesses as labels"
     if not labeled:
         return None if paths not in ("", "id") and (table.column("azimuth") or box_columns(table)) else ""
+    if not any(cells for _, cells in table.lines) and not table.name.lower().endswith(".txt"):
+        return "it has no rows"
     cells = {x.strip() for _, line in table.lines[:200] for x in re.split(r"[,;|\t]", ",".join(line))}
     lists_files = paths == "path" or any(map(is_picture, cells))
     is_meant = bool(

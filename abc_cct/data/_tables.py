@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .archives import File, read_file
 from .images import is_picture
@@ -61,10 +61,14 @@ def _headless(text: str) -> _Grid:
 
 
 def _json(text: str, suffix: str) -> _Grid:
-    data = json.loads(text) if suffix == ".json" else [json.loads(x) for x in text.split("\n") if x.strip()]
-    if isinstance(data, dict):  # {id: label}, perhaps under "labels" and as an index into "classes".
-        classes, column = dict(enumerate(data.get("classes") or [])), "label" if "labels" in data else "value"
-        data = [{"id": key, column: classes.get(x, x)} for key, x in data.get("labels", data).items()]
+    is_whole = suffix == ".json" or text.lstrip().startswith("[")
+    parts = [text] if is_whole else filter(str.strip, re.split(r"[\r\n]", text))
+    data: Any = [json.loads(part, parse_constant=lambda _: None) for part in parts]  # NaN is a blank.
+    if isinstance(data := data[0] if is_whole else data, dict):  # {id: label}, perhaps under "labels".
+        classes = {str(index): name for index, name in enumerate(data.get("classes") or [])}
+        column, labels = ("label", data["labels"]) if "labels" in data else ("value", data)
+        names = {name: name for name in classes.values()}  # The class "1" is not the index 1.
+        data = [{"id": key, column: names.get(x) or classes.get(str(x), x)} for key, x in labels.items()]
     header = [*dict.fromkeys(key for record in data for key in record)]
     return _grid([header, *([*map(record.get, header)] for record in data)], first=0)
 

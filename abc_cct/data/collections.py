@@ -21,6 +21,7 @@ from unicodedata import normalize
 from numpy.typing import NDArray
 from PIL import Image
 
+from ._clips import as_clip
 from ._readers import from_manifest, read_path
 from ._tables import parse_table
 from .images import Entries, Picture
@@ -79,7 +80,7 @@ def _read(source: Any, labeled: bool) -> tuple[Entries, str]:
 
 def read_unlabeled(source: Source) -> list[Picture]:
     """List the pictures of a folder, manifest, archive or file, or of a list of these, images and arrays."""
-    return [picture for picture, _ in _read(source, labeled=False)[0]]
+    return [as_clip(picture) for picture, _ in _read(source, labeled=False)[0]]
 
 # %% ../../nbs/internals/data/collections.ipynb #d511e170
 @dataclass(frozen=True)
@@ -144,4 +145,4 @@ def read_labeled(source: Source | Labeled, labels: Iterable[Any] | None = None) 
     if spoiled := sorted({x for x in kept if re.fullmatch(r"\d([.,]\d+)?E\+\d+|\d+\.0", str(x))}):
         warn(f"a spreadsheet seems to have rewritten these labels as numbers: {first_few(spoiled, 5)}")
     pictures = [picture for (picture, _), label in zip(entries, given, strict=True) if label != ""]
-    return Labeled(pictures, kept, origin if labels is None else "")
+    return Labeled([*map(as_clip, pictures)], kept, origin if labels is None else "")

@@ -33,13 +33,14 @@ Image.init()
 _FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM"]
 _ROUNDING = 1e-3
 _PICTURE = re.compile(
-    r"\.(jpe?g|jpe|jfif|mpo|png|webp|avif|hei[cf]|hif|tiff?|bmp|gif|p[pg]m)(\?[^/]*)?$", re.I
+    r"\.(jpe?g|jpe|jfif|mpo|png|webp|avif|hei[cf]|hif|tiff?|bmp|gif|p[pg]m|mp4|m4v|mov|webm|mkv|avi)(\?[^/]*)?$",
+    re.I,
 )
 UNSUPPORTED = {".jxl", ".jp2", ".svg", ".psd", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"}
 
 
 def is_picture(name: str) -> bool:
-    """Return whether a name ends like a picture's. A download may have left a query on it: `a.png?v=3`."""
+    """Return whether a name ends like a picture's or a clip's, perhaps with a query: `a.png?v=3`."""
     return bool(_PICTURE.search(name))
 
 

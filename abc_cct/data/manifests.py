@@ -83,7 +83,7 @@ def label_columns(table: Table, *, guess: bool = True) -> list[str]:
     used = {table.column(*PATH_COLUMNS), "azimuth", "elevation", "", *box_columns(table)}
     others = {at: name for at, name in enumerate(table.columns) if name not in used}
     values = {cell.strip() for _, cells in table.lines for at, cell in enumerate(cells) if at in others}
-    if len(others) > 1 and values - {""} == {"0", "1"}:
+    if len(others) > 1 and {x.removesuffix(".0") for x in values if x} == {"0", "1"}:
         return [*others.values()]
     column = table.column(*_NAME_COLUMNS)
     return [column] if column else [*others.values()] if guess and len(others) == 1 else []
@@ -92,7 +92,8 @@ def label_columns(table: Table, *, guess: bool = True) -> list[str]:
 def _label(table: Table, record: dict[str, str], columns: list[str], where: str) -> str:
     if len(columns) == 1:
         return record[columns[0]]
-    marked = [table.header[table.columns.index(name)].strip() for name in columns if record[name] == "1"]
+    ones = [table.columns.index(name) for name in columns if record[name].startswith("1")]
+    marked = [table.header[at].strip() for at in ones]
     if len(marked) > 1:
         raise InputError(f"{where}: a picture shows one product, but this one has {' and '.join(marked)}")
     return "".join(marked)
