@@ -157,12 +157,15 @@ def _evaluate(
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Score a recognizer on labeled pictures."""
+    """Score a recognizer on labeled pictures. On boxes, one that was fitted with --scenes also finds."""
     from abc_cct.recognizer.recognizer import Recognizer
+    from abc_cct.scenes._scoring import format_finding
     from abc_cct.scoring.metrics import format_evaluation
 
     result = Recognizer.load(model, backbone=backbone, device=device, precision=precision).evaluate(labeled)
     print(json.dumps(result, indent=2) if as_json else format_evaluation(result))
+    if "finding" in result and not as_json:
+        print("", "Finding the products in the whole photos", *format_finding(result["finding"]), sep="\n")
 
 # %% ../../nbs/internals/commands/recognizing.ipynb #39a3583d
 @app.command("report")
@@ -233,13 +236,20 @@ def _demo(
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Fit drawn products with and without their pool."""
-    from abc_cct.recognizer.demo import run_demo
+    """Fit drawn products with and without their pool, and find them on a shelf."""
+    from abc_cct.recognizer.demo import run_demo, run_shelf_demo
     from abc_cct.recognizer.recognizer import Recognizer
     from abc_cct.scoring.metrics import format_accuracy
 
-    results = run_demo(output, Recognizer(backbone=backbone, device=device, precision=precision))
-    for name, result in results.items():
+    recognizer, shelves = (
+        Recognizer(backbone=backbone, device=device, precision=precision),
+        output / "shelves",
+    )
+    for name, result in run_demo(output, recognizer).items():
         print(f"{name}: {format_accuracy(result)}")
-    print(f"The report is {output / 'report.html'}")
+    shelf = run_shelf_demo(output, recognizer)
+    print("on a shelf: {right} found, {missed} missed, {wrong} wrong".format(**shelf))
+    print(f"The reports are {output / 'report.html'} and {shelves / 'report.html'}")
     print("Next, try:", shlex.join(["abc-cct", "predict", str(output / "model"), str(output / "test")]))
+    find = ["abc-cct", "find", shelves / "model", shelves / "test", "--draw", shelves / "marked"]
+    print("And then:", shlex.join(map(str, find)))

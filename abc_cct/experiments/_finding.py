@@ -23,7 +23,7 @@ from .harness import Figures, Rows, markdown_table
 from .timing import empty_cache
 from ..recognizer.recognizer import Recognizer
 from ..scenes._drawn import draw_shelf
-from ..scenes._finder import FinderConfig, by_photo
+from ..scenes._finder import FinderConfig, whole_photos
 
 _POOLS = {"no pool": "none", "photos": "photos, no boxes", "boxes": "photos with unlabeled boxes"}
 _TARGETS = {"snacks/photos": 0.85, "norges/photos": 0.45, "norges/boxes": 0.6}
@@ -40,7 +40,7 @@ class _Shelves(NamedTuple):
     def fit(self, pool: str) -> Recognizer:
         pools = {
             "no pool": None,
-            "photos": [each.whole for each in by_photo(self.boxes)],
+            "photos": [each.whole for each in whole_photos(self.boxes)],
             "boxes": self.boxes,
         }
         return Recognizer().fit(
@@ -51,7 +51,7 @@ class _Shelves(NamedTuple):
 def _load(name: str) -> _Shelves:
     if name == "drawn":
         pool, test = (draw_shelf(3, rows=1, columns=4, seed=seed)[1] for seed in (1, 2))
-        return _Shelves(draw_turntable(3, views=2).catalog, pool.pictures, test, FinderConfig(4, 1, 40))
+        return _Shelves(draw_turntable(3, views=2).catalog, pool.pictures, test, FinderConfig(20, 1, 120))
     folder = data_folder() / name
     catalog, test = read_labeled(folder / "catalog"), read_labeled(folder / "test.csv")
     return _Shelves(catalog, read_unlabeled(folder / "pool.csv"), test, FinderConfig())
@@ -60,7 +60,9 @@ def _load(name: str) -> _Shelves:
 def _accuracy(name: str, pool: str) -> Figures:
     job = _load(name)
     figures = job.fit(pool).evaluate(job.test.pictures, job.test.labels)
-    return {**figures["finding"], "accuracy_on_true_boxes": figures["accuracy"]}
+    finding: Figures = figures["finding"]
+    finding["box_precision"] = finding.pop("precision")  # To the harness, that word is the number format.
+    return finding | {"accuracy_on_true_boxes": figures["accuracy"]}
 
 # %% ../../nbs/internals/experiments/finding.ipynb #5e9d1975
 def _processor_seconds(
@@ -68,7 +70,7 @@ def _processor_seconds(
 ) -> Figures:
     spent, boxes = dict.fromkeys(contenders, 0.0), 0
     with empty_cache():
-        for _, rows in by_photo(test.pictures)[:photos]:
+        for _, rows in whole_photos(test.pictures)[:photos]:
             boxes += len(rows)
             for name, work in contenders.items():
                 start = time.process_time()
@@ -109,7 +111,7 @@ def rows(scale: str) -> Rows:
 # %% ../../nbs/internals/experiments/finding.ipynb #cdafc377
 def format_accuracy(results: Results) -> str:
     """Return a Markdown table of AP50 and the other figures of finding, in percent."""
-    keys = ["ap50", "ap50_without_names", "ap50_on_true_boxes", "precision", "recall", "count_error"]
+    keys = ["ap50", "ap50_without_names", "ap50_on_true_boxes", "box_precision", "recall", "count_error"]
     lines = []
     for row, figures in results.items():
         name, pool = row.split("/")

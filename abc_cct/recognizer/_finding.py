@@ -8,13 +8,13 @@ __all__ = ['finder_of', 'products_in', 'learn_scenes', 'find_products', 'try_fin
 # %% ../../nbs/internals/recognizer/finding.ipynb #ed4f924b
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from numbers import Real
 
 from PIL import Image
 
 from ..data.collections import Labeled
 from ..data.images import Picture, UnreadablePictureError
+from ..learners._job import stills
 from ..nets.embedding import Embedder
 from .predictor import Prediction
 from .recipes import Recipe
@@ -22,11 +22,11 @@ from .storage import Model
 from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.errors import InputError, warn
 from ..runtime.progress import progress
-from ..scenes._finder import SURE, Finder, FinderConfig, by_photo, fit_finder
+from ..scenes._finder import SURE, Finder, FinderConfig, fit_finder, whole_photos
 from ..scenes._scoring import PhotoTrial
 from ..scenes.found import Found, Scene
 
-# %% ../../nbs/internals/recognizer/finding.ipynb #3a43c7c5
+# %% ../../nbs/internals/recognizer/finding.ipynb #00bcda27
 def finder_of(model: Model) -> Finder:
     """Return the model's finder, or raise an error that says how to get one."""
     if model.finder is None:
@@ -48,13 +48,14 @@ def _search(
 def products_in(pool: Sequence[Picture], finder: Finder, embedder: Embedder) -> list[Picture]:
     """Return a picture of each product in the pool. An unreadable photo stays, for the learner to name."""
     products = []
-    for whole, rows in progress(by_photo(pool), "Finding"):
+    for whole, rows in progress(whole_photos(pool), "Finding"):
         try:
             found = [] if rows else _search(finder, whole.decode(), embedder, SURE)
         except UnreadablePictureError:
             products.append(whole)
         else:
-            products += [pool[row] for row in rows] + [replace(whole, box=box) for box in found]
+            products += [pool[row] for row in rows]
+            products += [Picture(whole.name, whole.source, box=box) for box in found]
     if pool and not products:
         warn("no product was found in the pool's photos")
     return products
@@ -90,11 +91,11 @@ def _find(model: Model, photo: Picture, embedder: Embedder, threshold: float | N
 def find_products(
     model: Model, photos: Sequence[Picture], embedder: Embedder, threshold: float | None = None
 ) -> Iterator[Scene | UnreadablePictureError]:
-    """Yield what is found in each distinct photo, or its error. Any boxes that it came with are not used."""
+    """Yield what is found in each distinct photo or frame, or its error. Given boxes are not used."""
     if not (threshold is None or (isinstance(threshold, Real) and 0 <= threshold <= 1)):
         raise InputError(f"threshold must be a number from 0 to 1, not {threshold!r}")
     finder_of(model)
-    for photo in progress(by_photo(photos), "Finding"):
+    for photo in progress(whole_photos(stills(photos)), "Finding"):
         try:
             yield _find(model, photo.whole, embedder, threshold, keep=False)
         except UnreadablePictureError as fault:
@@ -104,7 +105,7 @@ def find_products(
 def try_finding(model: Model, labeled: Labeled, embedder: Embedder) -> list[PhotoTrial]:
     """Return a trial for each photo of these labeled boxes. A box that cannot be read is left out."""
     trials = []
-    for whole, rows in progress(by_photo(labeled.pictures), "Finding"):
+    for whole, rows in progress(whole_photos(labeled.pictures), "Finding"):
         rows = list({(labeled.pictures[row].box, labeled.labels[row]): row for row in rows}.values())
         results = model.predictor.recognize([labeled.pictures[row] for row in rows], embedder, keep=True)
         named = {

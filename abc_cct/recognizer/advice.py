@@ -32,7 +32,7 @@ def _from_labels(found: Diagnosis) -> Iterator[Advice]:
     if weak := [label for label in found.classes if recall.get(str(label), 1) < 0.8]:
         weak.sort(key=lambda label: recall[str(label)])
         reason = "Under 80% of their labeled photos are recognized."
-        reason += " Use `abc-cct add` with a view that was missed."
+        reason += " Use `abc-cct add` with a view that was missed, or answer `abc-cct review`."
         yield Advice("Give these a second catalog picture", reason, weak)
     if foreign := sorted(recall.keys() - {*map(str, found.classes)}):
         reason = "They have labeled photos, but are not in the catalog."
@@ -42,7 +42,7 @@ def _from_labels(found: Diagnosis) -> Iterator[Advice]:
 _STANDINGS = {
     "none": (
         "Photograph these, or give them a second catalog picture",
-        "No pool photo was assigned to them.",
+        "No pool photo was assigned to them. `abc-cct update` learns from new photos.",
     ),
     "few": (
         "Add a picture of another side of these",
@@ -50,7 +50,8 @@ _STANDINGS = {
     ),
     "many": (
         "Look through the photos of these",
-        "They drew over twice the usual number, perhaps of other products.",
+        "They drew over twice the usual number, perhaps of other products. "
+        "Mend wrong ones with `abc-cct review` and `abc-cct update --answers`.",
     ),
 }
 
@@ -61,14 +62,15 @@ def _from_record(found: Diagnosis) -> Iterator[Advice]:
         return
     if not found.had_pool:
         yield Advice(
-            "Fit with a pool of unlabeled photos", "This model has learned nothing about viewpoints."
+            "Fit with a pool of unlabeled photos",
+            "This model has learned nothing about viewpoints. `abc-cct update` takes a pool too.",
         )
     for standing, (action, reason) in _STANDINGS.items():
         if products := [label for label in found.classes if found.standing(label) == standing]:
             yield Advice(action, reason, products)
     if (unassigned := len(found.photos[None])) > 0.05 * (total := len(found.record.photos)):
         reason = f"{unassigned:,} of the {total:,} pool photos were assigned to no product."
-        reason += " If they show any, put those in the catalog and fit again."
+        reason += " If they show any, bring those in with `abc-cct add`."
         yield Advice("Look for missing products among the unassigned photos", reason)
     if found.record.skipped:
         yield Advice("Replace the skipped files", f"{len(found.record.skipped):,} could not be read.")

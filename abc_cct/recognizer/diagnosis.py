@@ -25,7 +25,7 @@ from ._finding import try_finding
 from .predictor import LinearEvidence, Prediction, Predictor
 from .record import FedPhoto, Record
 from .storage import Model
-from ..runtime.errors import InputError, InputWarning, warn
+from ..runtime.errors import InputError, InputWarning, first_few, warn
 from ..scenes._scoring import IGNORE, OTHER, PhotoTrial, finding_figures
 from ..scoring.gallery import match_gallery
 from ..scoring.metrics import evaluation
@@ -165,7 +165,7 @@ def try_on(predictor: Predictor, labeled: Labeled, embedder: Embedder, record: R
     """Recognize each labeled photo once, and return the trial. Unreadable ones are named and left out."""
     labeled = _distinct(labeled, record)
     if foreign := sorted({*map(str, labeled.labels)} - {*map(str, predictor.classes)}):
-        warn(f"labels that are not in the catalog count as wrong: {', '.join(foreign)}")
+        warn(f"labels that are not in the catalog count as wrong: {first_few(foreign, 10)}")
     rows = []
     results = predictor.recognize(labeled.pictures, embedder, keep=True)
     for label, result in zip(labeled.labels, results, strict=True):

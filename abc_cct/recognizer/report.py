@@ -19,6 +19,8 @@ from .figures import as_png, plot_pseudo_labels, plot_shares
 from .report_page import REPORT, REPORT_START, SUMMARY
 from ..runtime.errors import InputError
 from ..runtime.files import check_writable, write_atomically
+from ..scenes._marking import as_jpeg
+from ..scenes._scoring import format_finding
 from ..scoring.metrics import format_accepted, format_accuracy
 
 # %% ../../nbs/internals/recognizer/report.ipynb #3058a370
@@ -34,6 +36,7 @@ def _render(template: str, found: Diagnosis, **values: Any) -> str:
         percent="{:.1%}".format,
         accuracy=format_accuracy,
         accepted=format_accepted,
+        finding=format_finding,
         code=_with_code,
     )
     return environment.from_string(template).render(found=found, advice=advise(found), **values).strip()
@@ -53,6 +56,20 @@ def check_report_path(path: Path) -> None:
     check_writable(path.parent)
 
 
+def _marked_photos(found: Diagnosis, most: int = 8) -> list[dict[str, Any]]:
+    """Return the whole photos with the most mistakes, each with its name, its verdict and a marked JPEG."""
+    judged = [(each, each.listed()) for each in (found.trial.scenes if found.trial else [])]
+    judged.sort(key=lambda pair: -len(pair[1].wrong) - len(pair[1].missed.labels))
+    return [
+        {
+            "name": Path(trial.scene.picture.name).name,
+            "judged": verdict,
+            "jpeg": base64.b64encode(as_jpeg(trial.draw(side=1000))).decode(),
+        }
+        for trial, verdict in judged[:most]
+    ]
+
+
 def write_report(found: Diagnosis, path: Path) -> None:
     """Write the report to `path`, leaving out the figures for which the record has no data."""
     check_report_path(path)
@@ -65,5 +82,5 @@ def write_report(found: Diagnosis, path: Path) -> None:
         title: base64.b64encode(as_png(plot(found), dpi=160)).decode() for title, plot in plots.items()
     }
     rows = {str(label): row for row, label in enumerate(found.classes)}
-    page = _render(REPORT, found, figures=figures, rows=rows)
+    page = _render(REPORT, found, figures=figures, rows=rows, marked=_marked_photos(found))
     write_atomically(path, page.encode(errors="replace"))

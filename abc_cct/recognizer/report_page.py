@@ -14,7 +14,7 @@ a { color: #245a94 } small, .note { color: #566074 } code { background: #eef1f6;
 .advice { padding-left: 1.3rem } .advice > li { margin-bottom: .7rem }
 .advice a, .advice span { margin-right: .6rem; display: inline-block }
 .grid { display: grid; gap: .8rem 1.5rem; grid-template-columns: repeat(auto-fill, minmax(min(100%, 22rem), 1fr)) }
-.figure { width: 100%; max-width: 32rem }
+.figure { width: 100%; max-width: 32rem } .scene { max-width: 100% }
 .strip { display: flex; flex-wrap: wrap; gap: 3px; align-items: center }
 .strip img { width: 64px; height: 64px; border-radius: 4px; flex: none }
 .cover { outline: 2px solid #1d2330; outline-offset: -2px; margin-right: .4rem }
@@ -51,6 +51,8 @@ _SUMMARY = """
 {% if found.trial %}<p>{% for line in found.trial.figures|accepted %}{{ line }}.<br>{% endfor %}
 <small>Precision is the share of the accepted pictures that are right. The thresholds were chosen on these
 same pictures, so check them on others.</small></p>{% endif %}
+{% if found.trial and found.trial.scenes %}<p>Finding them in {{ found.trial.scenes|length|count("whole photo") }}:
+{% for line in found.trial.figures.finding|finding %}<br>{{ line }}.{% endfor %}</p>{% endif %}
 """
 _ADVICE = """
 <ol class="advice">{% for each in advice %}<li><b>{{ each.action }}.</b> {{ each.reason|code }}
@@ -63,6 +65,11 @@ _ADVICE = """
 
 # %% ../../nbs/internals/recognizer/report_page.ipynb #fe45d566
 _SECTIONS = """
+{% if marked %}<h2>Found, missed and wrong</h2>
+<p class="note">The photos with the most mistakes. A green box was found and named rightly, an orange one was missed, and a purple
+one is wrong and shows the name that it was given. A misnamed product is both missed and wrong.</p>
+{% for photo in marked %}<p>{{ photo.name }}: {{ photo.judged.right|length }} found, {{ photo.judged.missed.labels|length }} missed,
+{{ photo.judged.wrong|length }} wrong<br>{{ picture(photo.jpeg, photo.name, "scene") }}</p>{% endfor %}{% endif %}
 {% if found.trial and found.trial.confusions %}<h2>Confusions</h2>
 <p class="note">The most frequent mistakes on the labeled photos.</p>
 <div class="grid">{% for two in found.trial.confusions[:12] %}{{ pair(two, "taken for", two.value|count("photo")) }}{% endfor %}</div>
