@@ -1,15 +1,22 @@
 """Clips as phones and editors write them, from the decoder to the commands."""
 
+import csv
+import io
 import struct
+import warnings
 from fractions import Fraction
+from unittest.mock import patch
+from zipfile import ZipFile
 
 import av
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from abc_cct import InputWarning
-from abc_cct.data._clips import Clip, read_frames
+from abc_cct import InputError, InputWarning, Recognizer
+from abc_cct.data._clips import Clip, read_frames, write_clip
+from abc_cct.data.turntable import draw_turntable
+from abc_cct.learners import self_training
 
 pytestmark = pytest.mark.filterwarnings("error::abc_cct.InputWarning")
 
@@ -163,3 +170,63 @@ def test_a_file_that_is_no_clip_is_a_fault_with_its_name(tmp_path):
     clips = [Clip(f"{name}.mp4", tmp_path / f"{name}.mp4") for name in [*contents, "gone"]]
     frames, faults = read_frames(clips)
     assert not frames and all(clip.name in str(faults[clip]) for clip in clips)
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """Three drawn products, each with a catalog picture and a clip of its other views."""
+    folder, job = tmp_path_factory.mktemp("shop"), draw_turntable(3, views=6)
+    for part in ("catalog", "clips"):
+        (folder / part).mkdir()
+    for picture, label in zip(job.catalog.pictures, job.catalog.labels, strict=True):
+        picture.decode().save(folder / f"catalog/{label}.png")
+        write_clip(folder / f"clips/{label}.MP4", [each.decode() for each in job.pool.only({label}).pictures])
+    return folder
+
+
+@pytest.fixture
+def small(tiny_vit):
+    return Recognizer(backbone=tiny_vit, size=28)
+
+
+def test_a_clip_in_a_catalog_labels_all_its_frames_and_gets_one_row(cli, shop, small, tmp_path):
+    small.fit(shop / "clips").save(tmp_path / "model")
+    assert [each.label for each in small.record_.catalog] == [
+        f"product-0{n}" for n in "123" for _ in range(5)
+    ]
+    (tmp_path / "bad.mov").write_text("<html>")
+    warnings.simplefilter("default", InputWarning)
+    result = cli("predict", tmp_path / "model", shop / "clips", tmp_path / "bad.mov", shop / "catalog")
+    rows = list(csv.DictReader(io.StringIO(result.out)))
+    assert [row["label"] for row in rows[:4]] == ["product-01", "product-02", "product-03", ""]
+    assert len(rows) == 7 and rows[0]["path"].endswith("01.MP4") and "bad.mov" in rows[3]["error"]
+
+
+def test_a_clip_is_recognized_by_the_mean_of_its_frames(shop, small):
+    path = shop / "clips/product-02.MP4"
+    each = small.fit(shop / "catalog").predict_proba(frames_of(path))
+    np.testing.assert_allclose(small.predict_proba(path), each.mean(axis=0, keepdims=True))
+    np.testing.assert_array_equal(small.predict_proba(path.read_bytes()), small.predict_proba(path))
+
+
+def test_a_zipped_pool_of_clips_is_learned_with_its_links_and_a_damaged_one_is_named(shop, small, tmp_path):
+    with ZipFile(tmp_path / "pool.zip", "w") as archive:
+        archive.writestr("bad.webm", "<html>")
+        for path in (shop / "clips").iterdir():
+            archive.write(path, path.name)
+    blend = patch.object(self_training, "blend_along", wraps=self_training.blend_along)
+    with pytest.warns(InputWarning, match="bad.webm"), blend as blended:
+        small.set_params(decide={"pool": True}).fit(shop / "catalog", pool=tmp_path / "pool.zip")
+    assert len(small.record_.photos) == 15 and blended.call_args_list[0].args[2].shape == (2, 12)
+
+
+def test_a_title_that_two_products_share_is_left_out_but_a_shared_clip_is_refused(small, tmp_path):
+    paths = [
+        film(tmp_path / f"{at}.mp4", [VIEWS[0], VIEWS[at]], codec="mjpeg", color_range=2) for at in (1, 2)
+    ]
+    assert [each.name for each in small.fit(paths, ["a", "b"]).record_.catalog] == [
+        "1.mp4#t=0.1",
+        "2.mp4#t=0.1",
+    ]
+    with pytest.raises(InputError, match="two labels"):
+        small.fit(paths[:1] * 2, ["a", "b"])

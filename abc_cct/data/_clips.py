@@ -233,10 +233,11 @@ def read_frames(
     weakref.finalize(archive := ZipFile(file), file.close)
     entries, frames = iter(archive.infolist()), dict[Picture, list[Frame]]()
     for clip, moments in times.items():
-        frames[clip], last = [], None
+        frames[clip], follows = [], None
         for time in moments:
             name, source = f"{clip.name}#t={round(time, 3)}", Zipped(archive, next(entries))
-            frames[clip].append(last := Frame(name, source, box=clip.box, follows=last and last.digest))
+            frames[clip].append(Frame(name, source, box=clip.box, follows=follows))
+            follows = frames[clip][-1].digest
     return frames, faults
 
 # %% ../../nbs/internals/data/clips.ipynb #106a55a5
