@@ -13,6 +13,7 @@ from functools import partial
 from abc_cct.experiments import (
     _clips,
     _finding,
+    _large_pools,
     _small_jobs,
     abc_figures,
     abc_gates,
@@ -59,6 +60,7 @@ _EXPERIMENTS = {
     "living": Experiment(living.rows, "living"),
     "finetuning": Experiment(finetuning.rows, "finetuning", _EVERY_SCALE),
     "clips": Experiment(_clips.rows, "clips"),
+    "large-pools": Experiment(_large_pools.rows, "large-pools", summary=_large_pools.format_results),
     "abc-tuning": Experiment(abc_tuning.rows, "abc-tuning", _EVERY_SCALE),
     "comparing": Experiment(comparing.rows, "cct", _EVERY_SCALE, comparing.format_results),
     **{

@@ -39,8 +39,8 @@ def memory_of(model: Model, command: str) -> Memory:
             f"{command} needs a memory, and the paper recipe keeps none: fit with the fast recipe"
         )
     raise InputError(
-        f"{command} needs the model's memory of its pool, which an older version did not save, or which was "
-        "deleted: fit it again. It can still predict, add and remove"
+        f"{command} needs the model's memory of its pool, which was deleted, or was not saved by an older "
+        "version or for a very large job: fit it again. It can still predict, add and remove"
     )
 
 

@@ -29,6 +29,7 @@ from ..nets.embedding import Embedder
 from ..nets.identity import BackboneIdentity
 from ..nets.weights import find_weights, random_weights
 from ._memory import Memory, remember
+from ._streaming import split_pool, stream_pool
 from .decision import check_choices
 from .fast import FastConfig, fit_fast
 from .finetune import FinetuneConfig, fit_finetune
@@ -194,9 +195,11 @@ class Recipe:
             tuned, predictor, record = fit_finetune(catalog, pool, embedder, tuning, compute, checkpoint)
             with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given above.
                 return tuned, predictor, record, remember(embed_training_set(catalog, pool, tuned), tuned)
-        views = read_views(catalog, pool, embedder, decide=self.decide)
+        sample, stages = split_pool(catalog, pool)
+        views = read_views(catalog, sample, embedder, decide=self.decide)
         ranker = self._own_ranker(views.data)
-        return embedder, *fit_fast(views, FastConfig(ranker=ranker) if ranker else None), views.memory
+        predictor, record = fit_fast(views, FastConfig(ranker=ranker) if ranker else None)
+        return embedder, *stream_pool(views, predictor, record, stages, embedder)
 
     def fit(
         self, catalog: Labeled, pool: Sequence[Picture], checkpoint: Checkpoint | None = None

@@ -23,7 +23,7 @@ TABLES = {  # The columns that each command writes.
 }
 EXPERIMENTS = (
     *("accuracy", "small-jobs", "ablation", "peers", "speed", "living", "finetuning"),
-    *("clips", "abc-tuning", "comparing"),
+    *("clips", "large-pools", "abc-tuning", "comparing"),
     *(f"abc-table{number}" for number in range(2, 7)),
     *("abc-figure5", "abc-figure6", "abc-gates", "abc-departures", "abc-jobs", "abc"),
     *(f"cct-table{number}" for number in range(1, 7)),
