@@ -40,6 +40,12 @@ def _zoom_for(image: Image.Image, boxes: Tensor) -> float:
     return min(max(_PRODUCT / product, _LEAST / size), _MOST / size, 4)
 
 
+def _explained(look: tuple[Tensor, Tensor]) -> float:
+    """Return the area in the boxes, each weighed by how far its score is above a half."""
+    boxes, scores = look
+    return float(box_area(boxes) @ (scores - 0.5).clamp(min=0).square())
+
+
 @dataclass(frozen=True)
 class Finder:
     """Finds the boxes of products, without their names."""
@@ -59,16 +65,18 @@ class Finder:
 
     def search(self, image: Image.Image, embedder: Embedder) -> tuple[Tensor, Tensor]:
         """Return the boxes and scores of a look at the zoom that suits the image's products."""
-        zoom = min(_FIRST / math.sqrt(image.width * image.height), 2)
+        size = math.sqrt(image.width * image.height)
+        better = min(_FIRST / size, 2)
         for looks in range(4):
-            boxes, scores = self.look(image, embedder, zoom)
+            boxes, scores = self.look(image, embedder, zoom := better)
             if (telling := scores >= 0.5).any():
                 better = _zoom_for(image, boxes[telling])
             else:
                 better = zoom if looks else min(2.5 * zoom, max(zoom, 1))
             if 1 / 1.3 < better / zoom < 1.3:
                 break
-            zoom = better
+        if (scores >= SURE).sum() < 10 and zoom > 1.3 * _LEAST / size:
+            return max((boxes, scores), self.look(image, embedder, _LEAST / size), key=_explained)
         return boxes, scores
 
     def to_bytes(self) -> bytes:
