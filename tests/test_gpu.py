@@ -27,6 +27,7 @@ from abc_cct.learners.trainer import DivergedError, Trainer
 from abc_cct.learners.vat import VAT
 from abc_cct.runtime.checkpoints import Checkpoint
 from abc_cct.runtime.dice import Dice
+from abc_cct.scenes._finder import FinderConfig
 
 DEVICES = ["cuda", "cpu"]
 METHODS = [Supervised(), FixMatch(0.3), PiModel(), VAT(), MixMatch(), GivenLabels()]
@@ -178,12 +179,21 @@ def test_the_fast_recipe_and_the_commands_on_its_model_run_on_a_gpu(cli, shop, t
     for command in [
         ["fit", *inputs, "--size", 56, "-o", model],
         ["add", model, shop / "test/0000.jpg"],
+        ["update", model, shop / "test"],
+        ["review", model, "-o", tmp_path / "questions.csv"],
         ["evaluate", model, shop / "test.csv"],
         *(["rank", *inputs, "--size", 56, "--distance", each] for each in ("global", "patch")),
     ]:
-        result = cli(*command, "--device", "cuda")
+        result = cli(*command)  # The GPU is the default.
         assert result.status == 0, result.err
     np.testing.assert_allclose(*(answers(cli, model, shop / "test", each) for each in DEVICES), atol=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:no product was found")
+def test_products_are_found_on_a_gpu(shop, tiny_vit):
+    model = Recognizer(backbone=tiny_vit, size=28, device="cuda")
+    model.fit(shop / "catalog.csv", scenes=FinderConfig(composed=1, steps=20))
+    assert model.find([shop / "test/0000.jpg"], threshold=0)[0].products
 
 
 def test_the_frozen_configuration_trains_on_a_gpu_as_on_a_cpu(tiny_vit):

@@ -121,7 +121,7 @@ def rows(scale: str) -> Rows:
     if scale == "smoke":
         return {
             "simulated/600": partial(_fit_simulated, 600, 20, (100, 100)),
-            "cost/studio": lambda: _streaming_cost("studio", Embedder(size=28)),
+            "cost/shop": lambda: _streaming_cost("shop", Embedder(size=28)),
             "neighbors": partial(_race_indexes, 2000, 20),
         }
     cases = ["eth80", "eth80/skewed", "coil-100", "grocery-store", "produce"]
