@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from abc_cct.experiments import (
+    _answers,
     _clips,
     _finding,
     _large_pools,
@@ -58,6 +59,7 @@ _EXPERIMENTS = {
     "peers": Experiment(peers.rows, "peers"),
     "speed": Experiment(speed.rows, "speed", _EVERY_SCALE, speed_table.format_results),
     "living": Experiment(living.rows, "living"),
+    "answers": Experiment(_answers.rows, "answers"),
     "finetuning": Experiment(finetuning.rows, "finetuning", _EVERY_SCALE),
     "clips": Experiment(_clips.rows, "clips"),
     "large-pools": Experiment(_large_pools.rows, "large-pools", summary=_large_pools.format_results),

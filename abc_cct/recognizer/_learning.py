@@ -27,7 +27,7 @@ from .views import _recall
 from ..runtime.errors import InputError, first_few, warn
 from ..scoring._asking import least_change, wanted_changes
 
-_CLEAR_OF_THRESHOLD = 0.2
+_CLEAR_OF_THRESHOLD, _ANSWERS_FOR_A_FIT = 0.2, 40
 
 # %% ../../nbs/internals/recognizer/learning.ipynb #f90cdd5e
 def memory_of(model: Model, command: str) -> Memory:
@@ -48,7 +48,14 @@ def judge(predictor: Predictor, memory: Memory, photos: Embedded) -> _Judgment:
     """Return the predictor's judgment of remembered `photos`, which is what `predict` would give."""
     by_patches, rows = None, photos.clutter.nonzero()[:, 0]
     if predictor.patches and len(rows):
-        found = predictor.patches._scores(memory.patches(cluttered(photos)))
+        scored, pictures = predictor.patches._scored, cluttered(photos)
+        if new := [each for each in pictures if each.digest not in scored]:
+            scored.update(
+                zip(
+                    (each.digest for each in new), predictor.patches._scores(memory.patches(new)), strict=True
+                )
+            )
+        found = torch.stack([scored[each.digest] for each in pictures])
         by_patches = torch.zeros(len(photos), len(predictor.classes)).index_copy_(0, rows, found)
     return predictor._judge(photos.summaries, photos.clutter, by_patches)
 
@@ -277,7 +284,8 @@ def update_model(
 
     before = _beliefs(model.predictor, old)
     has_photos = len(among(data.pool, memory.answers, wanted=False)) > 0
-    if is_refit := has_photos or changed & old.taught or _products(memory) != {*model.predictor.classes}:
+    is_outdated = changed & old.taught or len(memory.answers.keys() - old.taught) >= _ANSWERS_FOR_A_FIT
+    if is_refit := has_photos or is_outdated or _products(memory) != {*model.predictor.classes}:
         updated = _relearn(model, memory, embedder)
     else:
         updated = replace(model, predictor=corrected(model.predictor, memory), memory=memory.packed(before))

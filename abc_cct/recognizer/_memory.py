@@ -188,12 +188,12 @@ class Memory:
         digests = enumerate(each.digest for each in data.pool.pictures)
         return {row: index.get(self.answers[each], -1) for row, each in digests if each in self.answers}
 
-    def packed(self, beliefs: Mapping[str, Label | None]) -> "Memory":
-        """Return a memory within its bound that needs no file, given the product of each photo."""
+    def packed(self, beliefs: Mapping[str, Label | None], most: int | None = None) -> "Memory":
+        """Return a memory that needs no file, within its bound or `most` photos, given each one's product."""
         catalog, pool, let_go = self.data.catalog, self.data.pool, self.let_go
         number: dict[Label | None, int] = {label: index for index, label in enumerate(self.data.classes)}
         free = [row for row, each in enumerate(pool.pictures) if each.digest not in self.answers]
-        if len(free) > (most := max(MOST_PHOTOS, MOST_EACH * len(self.data.classes))):
+        if len(free) > (most := most or max(MOST_PHOTOS, MOST_EACH * len(self.data.classes))):
             groups = [number.get(beliefs.get(pool.pictures[row].digest), -1) for row in free]
             stay = cover(pool.summaries[free], torch.tensor(groups), most).tolist()
             gone = {*free} - {free[place] for place in stay}

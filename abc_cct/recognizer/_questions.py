@@ -28,9 +28,9 @@ from .predictor import Predictor
 from .storage import Model
 from ..runtime.errors import InputError, InputWarning, check_whole, warn
 from ..runtime.files import check_writable, relative_path, write_atomically
-from ..scoring._asking import choose_questions, margins
+from ..scoring._asking import choose_questions, doubt, margins
 
-_SHOWN, _BY_CATALOG = 4, 2.0
+_SHOWN = 4
 
 # %% ../../nbs/internals/recognizer/questions.ipynb #288b55ea
 @dataclass(frozen=True, eq=False)
@@ -71,11 +71,11 @@ def _choose(predictor: Predictor, memory: Memory, count: int) -> list[Question]:
         raise InputError("the model remembers no photos to ask about: give it some with update")
     found, looks = judge(predictor, memory, pool), predictor._looks(pool.summaries)
     guesses = found.scores.argmax(dim=1)
-    lead = margins(found.scores, guesses) + _BY_CATALOG * _lead_by_labels(predictor, memory, looks, guesses)
+    doubts = doubt(margins(found.scores, guesses), _lead_by_labels(predictor, memory, looks, guesses))
     asked = torch.tensor(
         [each.digest in memory.answers or each.digest in memory.passed for each in pool.pictures]
     )
-    rows = choose_questions(looks, guesses, -lead, asked.nonzero()[:, 0], count)
+    rows = choose_questions(looks, guesses, doubts, asked.nonzero()[:, 0], count)
     best = found.scores[rows].topk(min(_SHOWN, len(predictor.classes))).indices.tolist()
     return [
         Question(pool.pictures[row], [predictor.classes[each] for each in some], bool(found.excess[row] > 0))

@@ -8,6 +8,7 @@ __all__ = ['Evidence', 'LinearEvidence', 'Prediction', 'Predictor']
 # %% ../../nbs/internals/recognizer/predictor.ipynb #511f5fdf
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,11 @@ class Evidence:
     def scores(self, tokens: Tensor) -> Tensor:
         """Return the `(1, classes)` scores of one photo's `(tokens, channels)` features."""
         return self._scores(self._project(tokens)[None])
+
+    @cached_property
+    def _scored(self) -> dict[str, Tensor]:
+        """The scores of remembered photos by digest, kept because patches are slow to score."""
+        return {}
 
     def _project(self, features: Tensor) -> Tensor:
         return self.projection(features[..., -len(self.projection.mean) :])  # The gist reads only the last.

@@ -26,7 +26,7 @@ from .decision import Decision
 from ..runtime.errors import warn
 from ..scoring.fusion import looks_different
 from ..scoring.projection import Projection, center_summaries, whiten_summaries
-from ..scoring.relevance import shows_catalog
+from ..scoring.relevance import reaches_catalog, shows_catalog
 from ..scoring.trust import project_gist, share_trust, standouts
 
 _SAMPLE = 256  # The pool is in the order of its digests, so its first photos are a random sample.
@@ -112,7 +112,10 @@ def _pool_standout(view: View) -> float:
 
 def _is_related(memory: Memory, embedder: Embedder | None) -> bool:
     data = memory.data
-    if not looks_different(data.catalog.summaries, data.pool.summaries):
+    catalog, pool, width = data.catalog.summaries, data.pool.summaries, memory.widths[-1]
+    if not looks_different(catalog, pool) or reaches_catalog(
+        catalog[:, -width:], data.labels, pool[:, -width:]
+    ):
         return True
     if embedder:
         memory.learn_patches(data.pool.pictures[:_SAMPLE], embedder)

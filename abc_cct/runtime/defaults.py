@@ -22,7 +22,7 @@ TABLES = {  # The columns that each command writes.
     "group": "path,group",
 }
 EXPERIMENTS = (
-    *("accuracy", "small-jobs", "ablation", "peers", "speed", "living", "finetuning"),
+    *("accuracy", "small-jobs", "ablation", "peers", "speed", "living", "answers", "finetuning"),
     *("clips", "large-pools", "abc-tuning", "comparing"),
     *(f"abc-table{number}" for number in range(2, 7)),
     *("abc-figure5", "abc-figure6", "abc-gates", "abc-departures", "abc-jobs", "abc"),
