@@ -164,6 +164,11 @@ def test_a_damaged_file_of_boxes_is_named(tmp_path, files, named):
         read_labeled(write(tmp_path, files))
 
 
+def test_other_json_and_numbers_beside_the_photos_are_not_boxes(tmp_path):
+    files = {"products.json": '{"products": [{"images": [{"src": "a.jpg"}]}]}', "sizes.txt": "1 20 30 40 50"}
+    assert [picture.box for picture in read_unlabeled(write(tmp_path, files))] == [None]
+
+
 @pytest.fixture
 def mixed_boxes(tmp_path):
     """A manifest that goes round four photos."""

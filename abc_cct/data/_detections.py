@@ -28,7 +28,9 @@ from ..runtime.errors import InputError, first_few, warn
 _NAME_FILES = re.compile(r"(.*/)?([^/]*\.ya?ml|classes\.txt|[^/]*\.names|_darknet\.labels)", re.I)
 _FAULTS = (OSError, ValueError, LookupError, TypeError, AttributeError, SyntaxError, yaml.YAMLError)
 _SIGNS = {  # What the start of such a file holds.
-    ".json": re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*\{'),
+    ".json": re.compile(
+        rb'(?s)\A(?=.*"(images|annotations|categories)"\s*:\s*\[).*"(file_name|bbox|supercategory)"'
+    ),
     ".xml": re.compile(rb"<annotation[\s>]"),
     ".txt": re.compile(rb"\A\W*\d+(\.0+)?([ \t]+[\d.,e-]+){4}"),
 }
