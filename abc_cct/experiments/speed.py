@@ -12,6 +12,7 @@ from functools import partial
 import torch
 
 from ..comparison.translate import CONFIGS
+from ._speed_serving import DATA_SETS, SMALL, export_agreement, int8_cost, time_labels
 from .harness import Rows
 from .speed_embedding import precision_cost, time_decoding, time_embedding, time_precision
 from abc_cct.experiments.speed_fitting import (
@@ -27,19 +28,31 @@ from .speed_steps import cct_rates, fixmatch_rates, time_fixmatch
 from .timing import in_new_process
 from ..nets.vit import ViTConfig
 from ..nets.weights import random_vit
+from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.errors import InputError
 
 # %% ../../nbs/internals/experiments/speed.ipynb #e1a79d9b
 _SENSITIVE = ["eth80", "eth80/side", "eth80/mixed angles", "eth80/skewed", "eth80/absent", "grocery-store"]
 
 
+def _serving_rows() -> Rows:
+    return {
+        "labels": partial(time_labels, "eth80", 2),
+        **{f"int8 at {SMALL}: {name}": partial(int8_cost, name, SMALL) for name in DATA_SETS},
+        **{f"int8 at 224: {name}": partial(int8_cost, name, 224) for name in DATA_SETS},
+        **{f"export: {name}": partial(export_agreement, name) for name in ("eth80", "grocery-store")},
+    }
+
+
 def _laptop_rows(small: bool) -> Rows:
     pairs = ("drawn", "smoke") if small else ("mini-imagenet", "cpu")
+    net = random_vit(ViTConfig(16, 2, 2, 32, patch_size=56, image_size=56)) if small else DEFAULT_BACKBONE
     return {
-        "embedding": partial(time_embedding, 2 if small else 64),
-        "decoding": partial(time_decoding, *((1, (640, 480)) if small else (8, (4000, 3000)))),
-        "precision": partial(time_precision, 1 if small else 16),
-        "precision's cost": partial(precision_cost, ["studio"] if small else _SENSITIVE),
+        "embedding": partial(time_embedding, 2 if small else 64, net),
+        "decoding": partial(time_decoding, *((1, (640, 480)) if small else (8, (4000, 3000))), net),
+        "precision": partial(time_precision, 1 if small else 16, net),
+        "precision's cost": partial(precision_cost, ["shop"] if small else _SENSITIVE, net),
+        **({} if small else _serving_rows()),
         "small ranking": partial(time_small_ranking, *((60, 6) if small else (2000, 80))),
         "large ranking": partial(
             in_new_process, partial(time_large_ranking, *((600, 20) if small else (100_000, 1000)))

@@ -96,7 +96,7 @@ def time_embedding(
     embedder = Embedder(backbone, size)
     for block in embedder.network.get_submodule("blocks").children() if compiler else []:
         block.compile(backend=compiler)
-    multiply, multiplied = products(embedder.compute)
+    multiply, multiplied = products(embedder.compute, 64 if count < embedder.batch_size else None)
     with _photos(count, (256, 256)) as paths:
         contenders: dict[str, Callable[[], object]] = {"peak": multiply}
         contenders["ours"] = partial(_embed, embedder, paths)
@@ -111,7 +111,9 @@ def time_embedding(
     return rates | {"peak_gflops": peak / 1e9, "share_of_peak": rates["ours_per_second"] * operations / peak}
 
 # %% ../../nbs/internals/experiments/speed_embedding.ipynb #a57234b9
-def time_decoding(count: int, size: tuple[int, int]) -> Figures:
+def time_decoding(
+    count: int, size: tuple[int, int], backbone: str | OwnWeights = DEFAULT_BACKBONE
+) -> Figures:
     """Return the milliseconds that each way of decoding or embedding takes for a photo of this size."""
     usual = v2.Compose(
         [
@@ -122,7 +124,7 @@ def time_decoding(count: int, size: tuple[int, int]) -> Figures:
             v2.Normalize([0.5] * 3, [0.2] * 3),
         ]
     )
-    embedder = Embedder()
+    embedder = Embedder(backbone)
     with _photos(count, size) as paths, _photos(count, (256, 256)) as small:
         folder, megabytes = ImageFolder(paths[0].parent.parent, usual), paths[0].stat().st_size / 1e6
         times = race(
@@ -153,7 +155,7 @@ def time_precision(count: int, backbone: str | OwnWeights = DEFAULT_BACKBONE) ->
     }
 
 
-def precision_cost(cases: Sequence[str]) -> Figures:
+def precision_cost(cases: Sequence[str], backbone: str | OwnWeights = DEFAULT_BACKBONE) -> Figures:
     """Return the validation accuracy of `fast` in float32 and in bfloat16, by case and as a mean."""
 
     def accuracy(case: str, embedder: Embedder) -> float:
@@ -161,7 +163,7 @@ def precision_cost(cases: Sequence[str]) -> Figures:
         predictor = fit_fast(read_views(job.catalog, job.pool.pictures, embedder))[0]
         return float(score_predictor(predictor, job.test, embedder)["accuracy"])
 
-    embedders = [Embedder(precision=each) for each in ("float32", "bfloat16")]
+    embedders = [Embedder(backbone, precision=each) for each in ("float32", "bfloat16")]
     table = {case: [accuracy(case, embedder) for embedder in embedders] for case in cases}
     full, reduced = np.mean([*table.values()], axis=0)
     return {"float32": full, "bfloat16": reduced, "cases": table}

@@ -25,12 +25,19 @@ from ..runtime.devices import Compute, choose_compute
 from ..runtime.memory import keep_freed_memory
 
 # %% ../../nbs/internals/experiments/timing.ipynb #45dc4e07
+def _clock() -> float:
+    """Return the wall time, or with `ABC_CCT_CLOCK=cpu` the CPU time of this process and its children."""
+    if os.environ.get("ABC_CCT_CLOCK") == "cpu":
+        return time.process_time() + sum(os.times()[2:4])
+    return time.perf_counter()
+
+
 def seconds(work: Callable[[], object]) -> float:
-    """Return the wall time of one call, until any GPU has finished."""
-    start = time.perf_counter()
+    """Return the time of one call, until any GPU has finished."""
+    start = _clock()
     work()
     getattr(torch, choose_compute().device.type).synchronize()
-    return time.perf_counter() - start
+    return _clock() - start
 
 
 def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 3) -> dict[str, float]:
@@ -39,9 +46,9 @@ def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 3) -> dic
     return {name: statistics.median(each[name] for each in times) for name in contenders}
 
 # %% ../../nbs/internals/experiments/timing.ipynb #b00c7302
-def products(compute: Compute) -> tuple[Callable[[], object], int]:
+def products(compute: Compute, side: int | None = None) -> tuple[Callable[[], object], int]:
     """Return a function that only multiplies matrices in this precision, and its count of operations."""
-    side = 2048 if compute.device.type == "cpu" else 8192
+    side = side or (2048 if compute.device.type == "cpu" else 8192)
     left, right, out = torch.randn(
         3, side, side, device=compute.device, dtype=getattr(torch, compute.precision)
     )

@@ -22,15 +22,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
+from ..data._photos import by_photo
 from ..data.clutter import clutter
 from ..data.images import Picture, UnreadablePictureError, letterbox
+from ._int8 import in_bytes
 from .backbones import Backbone, load_backbone
 from .fused import fuse_blocks
 from .weights import OwnWeights, find_weights
 from ..runtime.cache import ArrayCache
 from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import Compute, choose_compute, decoding_threads
-from ..runtime.errors import InputError
+from ..runtime.errors import InputError, check_choice
 from ..runtime.processes import own_share
 from ..runtime.progress import progress
 
@@ -101,13 +103,23 @@ def prepare_pixels(picture: Picture, size: int) -> tuple[str, NDArray[np.uint8],
     return picture.digest, letterbox(image, size), clutter(image)
 
 
+def _describe(backbone: Backbone, squares: Tensor, stage: int, depth: int) -> tuple[Tensor, Tensor]:
+    """Return the summaries of `(batch, size, size, 3)` values up to 255, and one `stage`'s patches."""
+    pixels, parts = squares / 255, list[Tensor]()
+    pixels = (pixels - pixels.new_tensor(backbone.mean)) / pixels.new_tensor(backbone.std)
+    for summary, patches in backbone.stages(pixels.permute(0, 3, 1, 2), last_patches=stage == depth - 1):
+        if len(parts) == stage:
+            grids = patches.permute(0, 2, 3, 1)
+        parts.append(summary.float())
+    return torch.cat(parts, dim=1), grids
+
+
 class _CachedNetwork:
     def __init__(
         self, backbone: Backbone, compute: Compute, method: dict[str, Any], stage: int, depth: int
     ) -> None:
         self.backbone, self.compute, self.stage, self.depth = backbone, compute, stage, depth
         self.too_many = math.inf
-        fuse_blocks(backbone.network.to(compute.device), compute)
         kinds = ("summary", f"patches {stage}", "clutter")
         self.summaries, self.patches, self.clutter = (ArrayCache({"kind": kind, **method}) for kind in kinds)
 
@@ -145,17 +157,11 @@ class _CachedNetwork:
 
     @torch.no_grad()
     def _run(self, batch: list[_Pending], keep: bool) -> list[Features]:
-        pixels = torch.from_numpy(np.stack([item.square for item in batch])).to(self.compute.device) / 255
-        pixels = (pixels - pixels.new_tensor(self.backbone.mean)) / pixels.new_tensor(self.backbone.std)
-        parts: list[Tensor] = []
-        with_patches, is_last = [item.wants_patches for item in batch], self.stage == self.depth - 1
-        with torch.autocast(self.compute.device.type, enabled=False):  # Whatever the caller has switched on.
-            with self.compute.autocast():
-                for stage in self.backbone.stages(pixels.permute(0, 3, 1, 2), last_patches=is_last):
-                    if len(parts) == self.stage:
-                        grids = stage.patches.permute(0, 2, 3, 1)[with_patches].half().cpu()
-                    parts.append(stage.summary.half())
-            summaries = torch.cat(parts, dim=1).cpu()
+        squares = torch.from_numpy(np.stack([item.square for item in batch])).to(self.compute.device)
+        undone = torch.autocast(self.compute.device.type, enabled=False)  # Whatever the caller switched on.
+        with undone, self.compute.autocast():
+            summaries, grids = _describe(self.backbone, squares, self.stage, self.depth)
+        summaries, grids = summaries.half().cpu(), grids[[item.wants_patches for item in batch]].half().cpu()
         if not (summaries.isfinite().all() and grids.isfinite().all()):
             raise InputError(f"the backbone gives non-finite features in precision {self.compute.precision}")
         features, wanted = [], iter(grids)
@@ -182,7 +188,10 @@ def _batch_size(device: torch.device) -> int:
 
 
 class Embedder:
-    """Computes and caches a frozen backbone's features. `widths` has the width of each stage's summary."""
+    """Computes and caches a frozen backbone's features. `widths` has the width of each stage's summary.
+
+    The precision `int8` is for a ViT on a CPU. It is noted in `preprocessing`, so a saved model keeps it.
+    """
 
     def __init__(
         self,
@@ -194,7 +203,10 @@ class Embedder:
         *,
         patch_stage: int | None = None,
     ) -> None:
-        self.compute = choose_compute(device, precision)
+        check_choice("precision", precision, ("auto", "float32", "bfloat16", "float16", "int8"))
+        if precision == "int8" and str(device) not in ("auto", "cpu"):
+            raise InputError(f"precision int8 runs on a CPU, not on the device {device}")
+        self.compute = choose_compute(*(("cpu", "float32") if precision == "int8" else (device, precision)))
         self.weights = find_weights(backbone, revision) if isinstance(backbone, str) else backbone
         net = load_backbone(self.weights, size)
         self.backbone, self.network = net, net.network
@@ -209,10 +221,14 @@ class Embedder:
             self.widths = [
                 stage.summary.shape[1] for stage in net.stages(torch.zeros(1, 3, net.size, net.size))
             ]
-        method = {"weights": self.weights.digest, "precision": self.compute.precision, **self.preprocessing}
         self.patch_stage = (
             (len(self.widths) - 1) // 2 if patch_stage is None else patch_stage % len(self.widths)
         )
+        method = {"weights": self.weights.digest, "precision": self.compute.precision, **self.preprocessing}
+        if precision == "int8":
+            net, bits = in_bytes(net, self.patch_stage)
+            self.preprocessing["precision"], method["precision"] = "int8", f"int{bits}"
+        fuse_blocks(self.network.to(self.compute.device), self.compute)
         self._network = _CachedNetwork(net, self.compute, method, self.patch_stage, len(self.widths))
 
     def stream(
@@ -241,18 +257,20 @@ class Embedder:
             "always" if grid else patches,
             sum(self.widths) + grid**2 * self.widths[self.patch_stage],
         )
-        if keep and (share := own_share(pictures, self.batch_size)):
+        order = by_photo(pictures)
+        ordered = [pictures[row] for row in order]
+        if keep and (share := own_share(ordered, self.batch_size)):
             deque(self.stream(share, patches), maxlen=0)
         summaries = torch.empty(len(pictures), width, dtype=torch.float16)
         busy, faults = torch.empty(len(pictures)), {}
-        readable: list[Picture] = []
-        for picture, features in zip(pictures, self.stream(pictures, patches, keep=keep), strict=True):
+        for row, features in zip(order, self.stream(ordered, patches, keep=keep), strict=True):
             if isinstance(features, UnreadablePictureError):
-                faults[picture] = features
+                faults[pictures[row]] = features
             else:
-                summaries[len(readable)], busy[len(readable)] = features.joined(grid), features.clutter
-                readable.append(picture)
-        return Embedded(readable, summaries[: len(readable)], busy[: len(readable)]), faults
+                summaries[row], busy[row] = features.joined(grid), features.clutter
+        embedded = Embedded(list(pictures), summaries, busy)
+        readable = [row for row, picture in enumerate(pictures) if picture not in faults]
+        return embedded.take(readable) if faults else embedded, faults
 
     def patches(self, pictures: Sequence[Picture]) -> Iterator[Tensor]:
         """Yield each picture's patches as `(tokens, channels)`. An unreadable picture raises its error."""

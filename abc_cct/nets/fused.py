@@ -16,14 +16,11 @@ from ..runtime.devices import Compute, choose_compute
 
 # %% ../../nbs/internals/nets/fused.ipynb #0774357f
 class _Product:
-    """A linear layer with its `gain` folded in, and its weights in oneDNN's own layout."""
+    """A linear layer with its weights in oneDNN's own layout."""
 
-    def __init__(self, layer: nn.Linear, dtype: torch.dtype, gain: Tensor | None = None) -> None:
-        gain = torch.ones(layer.out_features) if gain is None else gain
-        weight, self.bias = (
-            each.detach().to(dtype) for each in (layer.weight * gain[:, None], layer.bias * gain)
-        )
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, 2048)
+    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype) -> None:
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach().to(dtype), 2048)
+        self.bias = bias.detach().to(dtype)
 
     def __call__(self, inputs: Tensor, then: str = "none") -> Tensor:
         outputs: Tensor = torch.ops.mkldnn._linear_pointwise(
@@ -45,20 +42,29 @@ class _FusedBlock(nn.Module):
     def __init__(self, block: Block, dtype: torch.dtype) -> None:
         super().__init__()
         self.norm1, self.norm2, self.heads = block.norm1, block.norm2, block.attention.heads
-        self.qkv, self.out = (
-            _Product(block.attention.qkv, dtype),
-            _Product(block.attention.out, dtype, block.gain1),
-        )
-        self.expand, self.contract = (
-            _Product(block.expand, dtype),
-            _Product(block.contract, dtype, block.gain2),
-        )
+
+        def product(layer: nn.Linear, gain: Tensor | None = None) -> _Product:
+            gain = torch.ones(layer.out_features) if gain is None else gain
+            return _Product(layer.weight * gain[:, None], layer.bias * gain, dtype)
+
+        self.qkv, self.out = product(block.attention.qkv), product(block.attention.out, block.gain1)
+        self.expand, self.contract = product(block.expand), product(block.contract, block.gain2)
+
+    def absorb(self, tokens: Tensor, mixed: Tensor) -> Tensor:
+        """Return the `tokens` after the block, given the values that attention has `mixed` for each."""
+        tokens = self.out.added_to(tokens, mixed)
+        return self.contract.added_to(tokens, self.expand(self.norm2(tokens), then="gelu"))
 
     def forward(self, tokens: Tensor, kept: int | None = None) -> Tensor:
         parts = torch.unflatten(self.qkv(self.norm1(tokens)), -1, (3, self.heads, -1))
         query, key, value = parts.permute(2, 0, 3, 1, 4)
-        tokens = self.out.added_to(tokens[:, :kept], attend(query[:, :, :kept], key, value))
-        return self.contract.added_to(tokens, self.expand(self.norm2(tokens), then="gelu"))
+        return self.absorb(tokens[:, :kept], attend(query[:, :, :kept], key, value))
+
+
+def _has_onednn() -> bool:
+    return bool(torch.backends.mkldnn.is_available()) and torch.backends.cpu.get_cpu_capability().startswith(
+        "AVX"
+    )
 
 
 def fuse_blocks(network: nn.Module, compute: Compute) -> None:
@@ -67,10 +73,9 @@ def fuse_blocks(network: nn.Module, compute: Compute) -> None:
     Nothing changes unless the ViT runs on an x86 CPU, in float32 or in that CPU's native precision, and this
     release of PyTorch has the operations.
     """
-    suits = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if (
         isinstance(network, ViT)
-        and suits
+        and _has_onednn()
         and compute in (choose_compute("cpu", "float32"), choose_compute("cpu"))
     ):
         dtype = getattr(torch, compute.precision)

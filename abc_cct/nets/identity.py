@@ -44,7 +44,11 @@ class BackboneIdentity:
         if self.own and elsewhere:
             raise InputError(f"this model holds its own trained backbone, so it cannot use {elsewhere}")
         name, revision = (elsewhere, None) if elsewhere else (self.name, self.revision)
-        size = self.preprocessing.get("size")
+        size, is_int8 = self.preprocessing.get("size"), self.preprocessing.get("precision") == "int8"
+        if precision != "auto" and is_int8 != (precision == "int8"):
+            fitted = "was" if is_int8 else "was not"
+            raise InputError(f"this model {fitted} fitted in precision int8, so it cannot run in {precision}")
+        precision = "int8" if is_int8 else precision
         embedder = Embedder(self.own or name, size, device, precision, revision, patch_stage=patch_stage)
         if (embedder.weights.digest, embedder.preprocessing) != (self.sha256, self.preprocessing):
             raise InputError(f"backbone {name} is not the one that the model was fitted on, {self.name}")
