@@ -19,7 +19,8 @@ from typing import Any
 
 from .runtime.errors import InputError
 
-_COMMANDS = ("recognizing", "finding", "learning", "comparing", "measuring", "caching")  # In --help's order.
+# In the order of --help.
+_COMMANDS = ("recognizing", "finding", "learning", "serving", "comparing", "measuring", "caching")
 _STOPPED = "abc-cct: stopped: nothing that was saved is lost\n"
 
 # %% ../nbs/internals/cli.ipynb #20d79910
