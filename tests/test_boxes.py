@@ -155,7 +155,7 @@ def test_a_box_outside_its_picture_and_one_of_no_area_are_named_and_the_rest_is_
     [
         (yolo() | {"labels/shelf.txt": "0 .5 .5 .1 .1\n2 .5 .5 .1 .1"}, "shelf.txt .* a listed class"),
         (yolo() | {"labels/shelf.txt": "0 40 20 80 80"}, "shelf.txt .* shares of the picture"),
-        ({"a.json": '{"images": [{"id": 1}]}'}, "a.json .* lacks 'file_name'"),
+        ({"a.json": '{"images": [{"file_name": "a"}]}'}, "a.json .* lacks 'id'"),
         ({"shelf.xml": "<annotation><object>"}, "shelf.xml is not a readable VOC file"),
     ],
 )

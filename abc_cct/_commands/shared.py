@@ -43,7 +43,10 @@ Backbone = Annotated[str, Option(help=BACKBONE)]
 MovedBackbone = Annotated[str | None, Option(help="Where the model's backbone is, if it has moved.")]
 Size = Annotated[int | None, Option(help="The side of the network's input. [default: 224 for a ViT]")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Precision = Annotated[Literal["auto", "float32", "bfloat16", "float16"], Option(help="Of the network.")]
+Precision = Annotated[
+    Literal["auto", "float32", "bfloat16", "float16", "int8"],
+    Option(help="Of the network. int8 is for the fast recipe on an x86 CPU, and the model keeps it."),
+]
 
 # %% ../../nbs/internals/commands/shared.ipynb #11fe8ca5
 def check_table(output: Path | None, header: str) -> None:
