@@ -8,7 +8,8 @@ from setuptools import find_packages, setup
 parser = ConfigParser()
 parser.read("settings.ini", encoding="utf-8")
 settings = parser["DEFAULT"]
-dev = settings["dev_requirements"].split()
+onnx = settings["onnx_requirements"].split()
+dev = settings["dev_requirements"].split() + onnx
 
 setup(
     name=settings["lib_name"],
@@ -25,7 +26,8 @@ setup(
     extras_require={
         "dev": dev,
         "lab": dev + settings["lab_requirements"].split(),
-        "peers": settings["peer_requirements"].split(),
+        "onnx": onnx,
+        "peers": settings["peer_requirements"].split() + onnx,
     },
     entry_points={"console_scripts": settings["console_scripts"].split()},
 )

@@ -52,6 +52,10 @@ class Discriminant:
     def _mean_length(self) -> float:
         return max(float(self.means.norm(dim=2).mean()), 1e-6)
 
+    @cached_property
+    def _layout(self) -> tuple[int, bool]:
+        return int(self.owners.max()) + 1, self.owners.equal(torch.arange(len(self.owners)))
+
     def template_scores(self, tokens: Tensor) -> Tensor:
         """Return the `(photos, templates)` scores of `(photos, tokens, dims)` features."""
         scores = in_blocks(lambda block: match_gallery(self.transform(block), self.means), tokens)
@@ -60,9 +64,10 @@ class Discriminant:
     def class_scores(self, template_scores: Tensor) -> Tensor:
         """Take off the handicaps, and return the score of each class's best template: `(photos, classes)`."""
         excess = template_scores - self.baseline
-        if self.owners.equal(torch.arange(len(self.owners))):
+        classes, has_one_each = self._layout
+        if has_one_each:
             return excess
-        scores = torch.full((len(excess), int(self.owners.max()) + 1), -torch.inf)
+        scores = torch.full((len(excess), classes), -torch.inf)
         return scores.scatter_reduce_(1, self.owners.expand_as(excess), excess, "amax")
 
     def with_baseline(self, template_scores: Tensor) -> "Discriminant":

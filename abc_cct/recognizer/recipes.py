@@ -179,7 +179,7 @@ class Recipe:
     ) -> tuple[Embedder, Predictor, Record, Memory | None]:
         default = PAPER_BACKBONE if self.recipe == "paper" else DEFAULT_BACKBONE
         name = default if self.backbone is None else os.fspath(self.backbone)
-        compute = choose_compute(self.device, self.precision, training=True)
+        compute = choose_compute(self.device, self.precision if self.trains else "auto", training=True)
         if self.recipe == "paper":
             config = self._paper_config(checkpoint)
             weights = find_weights(name) if self.pretrained else random_weights(name, config.seed)

@@ -63,7 +63,8 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
 
     `recipe` is `fast`, `finetune` or `paper`. `backbone` is a hub repository, a timm model name or a local
     folder, and `size` the side of the square that it sees; both default to the recipe's. `device` and
-    `precision` say where and how it runs, and are not saved with the model.
+    `precision` say where and how it runs, and are not saved with the model, except that a model which
+    `fast` fitted in `int8` always runs in it.
 
     `steps`, `learning_rate`, `batch_size` (labeled pictures; three times as many unlabeled ones go with them)
     and `seed` are for the two recipes that train a network. `pretrained`, `config` and a named `distance` are
@@ -244,6 +245,12 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
 
         check_report_path(path := Path(path).expanduser())
         write_report(self.diagnose(photos, labels), path)
+
+    def export(self, path: str | os.PathLike[str]) -> float:
+        """Write one ONNX file, after checking it. Return the largest error of a probability in the check."""
+        from abc_cct.recognizer._export import export_model
+
+        return export_model(self._fitted(), Path(path).expanduser())
 
     def explain(self, photo: Source) -> "Figure":
         """Return a figure of one photo, its likeliest products, and the parts of it that speak for each."""

@@ -7,6 +7,7 @@ __all__ = ['project_gist', 'standouts', 'share_trust']
 
 # %% ../../nbs/3_beyond/08_trust.ipynb #89b12984
 from collections.abc import Mapping
+from statistics import NormalDist
 
 import torch
 from torch import Tensor
@@ -39,7 +40,7 @@ def standouts(scores: Tensor) -> Tensor:
     """Return how far each photo's best score stands out from its `(photos, classes)` row, beyond chance."""
     if (classes := scores.shape[1]) < 3:
         return torch.zeros(len(scores))
-    by_chance = torch.special.ndtri(torch.tensor((classes - 0.375) / (classes + 0.25)))
+    by_chance = NormalDist().inv_cdf((classes - 0.375) / (classes + 0.25))
     spread, mean = torch.std_mean(scores, dim=1)
     excess: Tensor = (scores.amax(dim=1) - mean) / (spread + 1e-9) - by_chance * (classes - 0.75) / (
         classes - 1
