@@ -15,6 +15,7 @@ from abc_cct.data import images
 from abc_cct.data.collections import read_labeled, read_unlabeled
 from abc_cct.data.pixels import decode_pixels
 from abc_cct.learners.training_set import decode_training_set
+from abc_cct.nets.embedding import Embedder
 
 pytestmark = pytest.mark.filterwarnings("ignore:each box in")
 WIDTH, HEIGHT = 400, 200
@@ -189,6 +190,12 @@ def test_each_photo_is_decoded_once_in_any_order_and_on_many_threads(mixed_boxes
     assert decode_pixels(pictures, 8)[0].pictures == pictures and len(decodings) == 4
     with ThreadPoolExecutor(6) as threads:
         assert all(threads.map(images.Picture.decode, pictures[::4])) and len(decodings) == 5
+
+
+def test_embedding_decodes_each_photo_once(tiny_vit, mixed_boxes, decodings):
+    pictures = read_unlabeled(mixed_boxes)
+    embedded, _ = Embedder(str(tiny_vit), 28).summarize(pictures, keep=False)
+    assert embedded.pictures == pictures and len(decodings) == 4
 
 
 def test_a_prediction_decodes_each_photo_once(tiny_vit, mixed_boxes, decodings):
