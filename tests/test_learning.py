@@ -128,6 +128,13 @@ def test_an_answer_spreads_to_the_next_views_and_lasts_through_a_new_fit(job, ca
     assert model.update(photos).predict([photo]).tolist() == ["product-02"]
 
 
+def test_a_model_of_the_catalog_alone_takes_an_answer(catalog, photos):
+    model = Recognizer().fit(catalog).update(answers={photos[0]: "product-03", photos[30]: None})
+    first, second = model.recognize([photos[0], photos[30]])
+    assert (first.label, first.known, second.known) == ("product-03", True, False)
+    assert "product-03" in model.changes_.affected and model.score(catalog) == 1
+
+
 def test_an_answer_makes_a_product_that_goes_with_it(job, catalog, photos):
     model, test = Recognizer().fit(catalog.take([0, 1]), pool=photos[::2]), read_labeled(job / "test.csv")
     missing = test.only({"product-03"}).pictures

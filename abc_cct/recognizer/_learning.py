@@ -282,7 +282,8 @@ def update_model(
     if not len(data.pool) and not changed:
         return replace(model, memory=replace(old, passed=memory.passed)), Changes()
 
-    before = _beliefs(model.predictor, old)
+    asked_about = old.data.pool + among(data.pool, memory.answers)
+    before = _beliefs(model.predictor, _with_pool(memory, asked_about))
     has_photos = len(among(data.pool, memory.answers, wanted=False)) > 0
     is_outdated = changed & old.taught or len(memory.answers.keys() - old.taught) >= _ANSWERS_FOR_A_FIT
     if is_refit := has_photos or is_outdated or _products(memory) != {*model.predictor.classes}:

@@ -60,13 +60,14 @@ def wanted_changes(scores: Tensor, labels: Tensor, margin: float = _MARGIN) -> T
     return (wanted - scores) * (scores.argmax(dim=1) != labels)[:, None]
 
 # %% ../../nbs/3_beyond/13_questions.ipynb #1399e956
-def least_change(pool: Tensor, answered: Tensor, wanted: Tensor, ridge: float = _RIDGE) -> Tensor:
+def least_change(pool: Tensor, answered: Tensor, wanted: Tensor) -> Tensor:
     """Return the matrix that maps the `answered` photos to their `wanted` rows, and the `pool` near zero.
 
     `pool` and `answered` are unit vectors, `(photos, dims)`. The result is `(dims, columns)`.
     """
     dims = pool.shape[1]
-    moments = pool.T @ pool / len(pool) * dims + ridge * torch.eye(dims)
-    moments = moments.double() + _INSISTENCE * answered.double().T @ answered.double()
-    change: Tensor = torch.linalg.solve(moments, _INSISTENCE * answered.double().T @ wanted.double())
+    scarcity = max(1, dims / len(pool)) ** 2
+    moments = pool.T @ pool * dims / len(pool) + _RIDGE * scarcity * torch.eye(dims)
+    weighted = _INSISTENCE * scarcity * answered.double().T
+    change: Tensor = torch.linalg.solve(moments + weighted @ answered.double(), weighted @ wanted.double())
     return change.float().contiguous()
