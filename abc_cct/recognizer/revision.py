@@ -21,7 +21,7 @@ from .editing import add_products, remove_products
 from .record import Record
 from .storage import Model
 from .thumbnails import illustrated
-from ..runtime.errors import InputError, warn
+from ..runtime.errors import InputError, first_few, warn
 
 # %% ../../nbs/internals/recognizer/revision.ipynb #ecd81731
 def _in_terms_of(classes: Sequence[Label], catalog: Labeled) -> Labeled:
@@ -70,7 +70,8 @@ def _warn_of_shadows(model: Model, learned: Record, new: set[Label]) -> None:
         )
     elif learned.photos and (unseen := sorted(new - {each.label for each in learned.photos})):
         warn(
-            f"no pool photo was assigned to {', '.join(map(str, unseen))}; if the pool shows them, fit again"
+            f"no pool photo was assigned to {first_few([*map(str, unseen)], 10)}; "
+            "if the pool shows them, fit again"
         )
 
 # %% ../../nbs/internals/recognizer/revision.ipynb #eff05dc3
