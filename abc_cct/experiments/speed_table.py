@@ -12,6 +12,7 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
+from ._speed_serving import DATA_SETS, SMALL
 from ._summaries import Results
 from .harness import Figures, markdown_table
 
@@ -69,6 +70,61 @@ _EMBEDDING = {
     "precision's cost": [
         _Line("Accuracy lost to bfloat16", lambda r: 100 * (r.float32 - r.bfloat16), _POINTS, most=0.3)
     ],
+}
+
+
+def _beside(name: str, peer: str) -> Callable[[Any], float]:
+    return lambda r: float(getattr(r, f"{name}_per_second") / getattr(r, f"{peer}_per_second"))
+
+
+_CONTENDERS = {
+    "onnxruntime": "ONNX Runtime",
+    "onnxruntime_int8": "ONNX Runtime in its own int8",
+    "openvino": "OpenVINO",
+    "ours": "ours by default",
+    "int8": "ours in int8",
+}
+_SERVING = {
+    "labels": [
+        _Line(
+            "From files to labels: `transformers`, a second", lambda r: r.transformers_per_second, "{:.1f}"
+        ),
+        *(
+            _Line(f"{title} beside it", _beside(name, "transformers"), _TIMES)
+            for name, title in _CONTENDERS.items()
+        ),
+        _Line(
+            f"ours in int8 at {SMALL} pixels beside it",
+            _beside("int8_small", "transformers"),
+            _TIMES,
+            least=3,
+        ),
+        _Line("and beside ONNX Runtime", _beside("int8_small", "onnxruntime"), _TIMES, least=1),
+        _Line("One photo from a loaded model", lambda r: 1000 * r.one_photo["ours"], "{:.0f} ms"),
+        _Line("in int8", lambda r: 1000 * r.one_photo["int8"], "{:.0f} ms"),
+        _Line("from a cold command", lambda r: r.cold_seconds, _SECONDS),
+    ],
+    **{
+        f"int8 at {size}: {name}": [
+            _Line(
+                f"Accuracy lost to int8 at {size}: {name}",
+                lambda r: 100 * (r.float32 - r.int8),
+                _POINTS,
+                most=0.5,
+            )
+        ]
+        for size in (SMALL, 224)
+        for name in DATA_SETS
+    },
+    **{
+        f"export: {name}": [
+            _Line(f"The export's labels that agree: {name}", lambda r: r.labels, "{:.1%}", least=0.98),
+            _Line("its `known`", lambda r: r.known, "{:.1%}", least=0.98),
+            _Line("its photos a second", lambda r: r.per_second, "{:.1f}"),
+            _Line("one photo from a cold start", lambda r: r.cold_seconds, _SECONDS),
+        ]
+        for name in DATA_SETS
+    },
 }
 _RANKING = {
     "small ranking": [
@@ -161,6 +217,6 @@ _TRAINING = {
 
 def format_results(results: Results, scale: str) -> str:
     """Return a Markdown table of the stored benchmarks, each beside its target."""
-    by_row = _EMBEDDING | _RANKING | _FITTING | _TRAINING
+    by_row = _EMBEDDING | _SERVING | _RANKING | _FITTING | _TRAINING
     lines = (line.cells(results[row]) for row in by_row if row in results for line in by_row[row])
     return markdown_table(["Work", f"At `{scale}` scale", "Target", ""], lines)

@@ -209,7 +209,8 @@ class Embedder:
         self.compute = choose_compute(*(("cpu", "float32") if precision == "int8" else (device, precision)))
         self.weights = find_weights(backbone, revision) if isinstance(backbone, str) else backbone
         net = load_backbone(self.weights, size)
-        self.backbone, self.network = net, net.network
+        self.backbone = net
+        self.network = net.network
         self.size, self.batch_size = net.size, _batch_size(self.compute.device)
         self.preprocessing = {
             "fit": "letterbox",
