@@ -37,7 +37,7 @@ from ..recognizer.storage import Model, save_model
 from ..recognizer.views import read_views
 from ..runtime.defaults import DEFAULT_BACKBONE
 
-SMALL = 168  # The largest size at which int8 is three times as fast as `transformers`.
+SMALL = 168  # The smaller size that the guide suggests.
 DATA_SETS = ["eth80", "grocery-store", "produce", "snacks", "norges", "coil-100"]
 
 # %% ../../nbs/internals/experiments/speed_serving.ipynb #bd603cea

@@ -180,8 +180,9 @@ class _CachedNetwork:
         return features
 
 # %% ../../nbs/internals/nets/embedding.ipynb #13ec47e4
-def _batch_size(device: torch.device) -> int:
-    given = os.environ.get("ABC_CCT_BATCH") or ("8" if device.type == "cpu" else "128")
+def _batch_size(device: torch.device, precision: str) -> int:
+    usual = 128 if device.type != "cpu" else 16 if precision == "int8" else 8
+    given = os.environ.get("ABC_CCT_BATCH") or str(usual)
     if not given.strip().isdecimal() or int(given) < 1:
         raise InputError(f"ABC_CCT_BATCH must be a whole number of at least 1, not {given!r}")
     return int(given)
@@ -211,7 +212,7 @@ class Embedder:
         net = load_backbone(self.weights, size)
         self.backbone = net
         self.network = net.network
-        self.size, self.batch_size = net.size, _batch_size(self.compute.device)
+        self.size, self.batch_size = net.size, _batch_size(self.compute.device, precision)
         self.preprocessing = {
             "fit": "letterbox",
             "size": net.size,

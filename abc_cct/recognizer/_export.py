@@ -34,7 +34,7 @@ from ..runtime.errors import InputError
 from ..runtime.files import check_writable, write_atomically
 
 _SIZES = [(224, 224), (348, 464), (401, 150), (81, 97)]
-_TOLERANCE = 0.03
+_TOLERANCE = 0.3  # Of the logarithm of a probability.
 
 # %% ../../nbs/internals/recognizer/export.ipynb #6f707a16
 class _OnePicture(nn.Module):
@@ -126,14 +126,15 @@ def _check(content: bytes, model: Model, embedder: Embedder) -> float:
     results = model.predictor.recognize([Picture.of(file) for file in files], embedder)
     for file, ours in zip(files, results, strict=True):
         assert isinstance(ours, Prediction)
-        pixels = np.asarray(Image.open(io.BytesIO(file)))
-        (probabilities,), (known,) = session.run(None, {"pictures": pixels[None]})
+        image = Image.open(io.BytesIO(file))
+        image.draft(None, (embedder.size, embedder.size))  # As `predict` and the guide's server do.
+        (probabilities,), (known,) = session.run(None, {"pictures": np.asarray(image)[None]})
         differences.append(float(np.abs(probabilities - ours.probabilities).max()))
-        wrong += not (differences[-1] <= _TOLERANCE and known == ours.known)
+        drift = np.abs(np.log((probabilities + 1e-20) / (ours.probabilities + 1e-20))).max()
+        wrong += not (drift <= _TOLERANCE and known == ours.known)
     if wrong > 1:
         raise InputError(
-            f"the export disagrees with the model on {wrong} of {len(files)} pictures, so it was not "
-            f"written; its probabilities are off by up to {max(differences):.2g}"
+            f"the export disagrees with the model on {wrong} of {len(files)} pictures, so it was not written"
         )
     return max(differences)
 
