@@ -124,7 +124,7 @@ def rows(scale: str) -> Rows:
             "cost/shop": lambda: _streaming_cost("shop", Embedder(size=28)),
             "neighbors": partial(_race_indexes, 2000, 20),
         }
-    cases = ["eth80", "eth80/skewed", "coil-100", "grocery-store", "produce"]
+    cases = ["eth80", "eth80/skewed", "coil-100", "grocery-store"]
     return {
         **{
             f"simulated/{each}": partial(in_new_process, partial(_fit_simulated, each, 10_000))

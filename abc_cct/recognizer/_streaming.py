@@ -52,7 +52,7 @@ def split_pool(
             distinct.setdefault(picture.digest, picture if is_photo else None)
         except UnreadablePictureError:
             unreadable += [picture] * is_photo  # The usual fit warns of them.
-    photos = [picture for digest in sorted(distinct) if (picture := distinct[digest])]
+    photos = [photo for digest in sorted(distinct) if (photo := distinct[digest])]
     if (count := (len(photos) - most) // stage) < 1:
         return photos + unreadable, []
     return photos[:most] + unreadable, [photos[most + start :: count] for start in range(count)]
@@ -140,7 +140,7 @@ class _Stream:
         self._whole = replace(self._whole, discriminant=self._sums.solve(self._settings.shrinkage))
         learned = self._gist.discriminant.absorbed(gist[used], labels, self._gist_learning * belief)
         self._gist = replace(self._gist, discriminant=learned)
-        return guesses.long().where(used, -1)
+        return torch.where(used, guesses.long(), -1)
 
     def predictor(self) -> Predictor:
         """Return the predictor as it is now."""

@@ -68,7 +68,7 @@ def _entries() -> Iterator[tuple[str, int, int]]:
 
 def _census() -> NDArray[np.int64]:
     """Return a row of the time of last use and the blocks for each entry, the least recently used first."""
-    table = np.fromiter((entry[1:] for entry in _entries()), np.dtype((np.int64, 2)))
+    table = np.fromiter((number for entry in _entries() for number in entry[1:]), np.int64).reshape(-1, 2)
     return table[table[:, 0].argsort()]
 
 # %% ../../nbs/internals/runtime/cache.ipynb #f3a7a7cd
