@@ -87,7 +87,8 @@ def _plain_loop(run: Callable[[NDArray[np.float32]], Any], embedder: Embedder, p
     for start in range(0, len(paths), embedder.batch_size):
         batch = paths[start : start + embedder.batch_size]
         squares = [np.asarray(Image.open(path).convert("RGB").resize(2 * [embedder.size])) for path in batch]
-        run(((np.stack(squares, dtype=np.float32) / 255 - mean) / std).transpose(0, 3, 1, 2).copy())
+        pixels = (np.stack(squares, dtype=np.float32) / 255 - mean) / std
+        run(np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32))
 
 
 def _label(predictor: Predictor, embedder: Embedder, paths: list[Path]) -> None:

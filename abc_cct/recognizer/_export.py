@@ -112,7 +112,7 @@ def _session(content: bytes) -> Any:
 
 def _samples(model: Model) -> list[bytes]:
     own = [*model.record.thumbnails.values()][-4:] if model.record else []
-    images = [Image.open(io.BytesIO(base64.b64decode(each))) for each in own]
+    images = [Picture.of(base64.b64decode(each)).decode() for each in own]
     images += [photo.decode() for photo in draw_turntable(4, views=3, shop=True).pool.pictures]
     files = [io.BytesIO() for _ in 2 * _SIZES]
     for file, image, size in zip(files, images, 2 * _SIZES, strict=False):
