@@ -69,6 +69,14 @@ def test_updates_give_the_model_of_one_fit_and_a_photo_counts_once(job, catalog,
     assert model.changes_.photos == len(photos[40:70]) and model.update(photos[:70]).changes_.photos == 0
 
 
+def test_unrelated_photos_are_not_remembered():
+    ours, theirs = (draw_turntable(6, views=12, shop=True, seed=seed) for seed in (0, 1))
+    with pytest.warns(InputWarning, match="does not seem to show"):
+        model = Recognizer().fit(ours.catalog, pool=theirs.pool.pictures).update(theirs.pool.pictures)
+    assert model.changes_.photos == 0
+    assert len(model.update(ours.pool.pictures).record_.photos) == len(ours.pool.pictures)
+
+
 def test_a_product_is_learned_from_the_old_pool_without_its_files(job, catalog, root, tmp_path, monkeypatch):
     Recognizer().fit(catalog.pictures[:2], NAMES[:2], pool=root / "pool").save(tmp_path / "two")
     shutil.rmtree(root / "pool")

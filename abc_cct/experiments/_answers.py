@@ -20,9 +20,10 @@ from torch import Tensor
 from ..data.images import Picture
 from .cases import load_case
 from .harness import Figures, Rows
-from ..recognizer._learning import judge, memory_of, update_model
+from ..recognizer._learning import judge, memory_of
 from ..recognizer._memory import Memory, cluttered
 from ..recognizer._questions import ask
+from ..recognizer._updating import update_model
 from ..recognizer.recipes import Recipe
 from ..recognizer.recognizer import Recognizer
 from ..recognizer.storage import Model

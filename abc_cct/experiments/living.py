@@ -19,7 +19,8 @@ from ..data.collections import Label, Labeled
 from .cases import load_case
 from .harness import Figures, Rows, predictions
 from ..nets.embedding import Embedded, Embedder
-from ..recognizer._learning import _refit, update_model
+from ..recognizer._learning import refit
+from ..recognizer._updating import update_model
 from ..recognizer.recipes import Recipe
 from ..recognizer.revision import add_to_model
 from ..recognizer.storage import Model, save_model
@@ -86,7 +87,7 @@ def _bound(case: str) -> Figures:
         "chosen": memory.packed(beliefs, len(pool) // 10),
         "random": replace(memory, data=replace(memory.data, pool=by_chance)),
     }
-    models = {"all": model} | {name: _refit(model, each, embedder) for name, each in tenths.items()}
+    models = {"all": model} | {name: refit(model, each, embedder) for name, each in tenths.items()}
     first = job.catalog.labels[:1]
     scored = {name: _accuracies(each, job.test, first, embedder)["all"] for name, each in models.items()}
     return {"megabytes": sizes, "accuracy": scored}

@@ -25,9 +25,10 @@ from ..learners._job import read_job, stills
 from ..nets.identity import BackboneIdentity
 from ._answers import Answers, read_answers
 from ._finding import find_products, finder_of, learn_scenes, products_in
-from ._learning import memory_of, update_model
+from ._learning import memory_of
 from ._questions import Questions, ask
 from ._results import weighted_accuracy
+from ._updating import update_model
 from .decision import Decision
 from .diagnosis import Diagnosis, diagnose, try_model
 from .predictor import Prediction
