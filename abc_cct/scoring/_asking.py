@@ -66,7 +66,7 @@ def least_change(pool: Tensor, answered: Tensor, wanted: Tensor) -> Tensor:
     `pool` and `answered` are unit vectors, `(photos, dims)`. The result is `(dims, columns)`.
     """
     dims = pool.shape[1]
-    scarcity = max(1, dims / len(pool)) ** 2
+    scarcity = min(max(1, dims / len(pool)), 6) ** 2
     moments = pool.T @ pool * dims / len(pool) + _RIDGE * scarcity * torch.eye(dims)
     weighted = _INSISTENCE * scarcity * answered.double().T
     change: Tensor = torch.linalg.solve(moments + weighted @ answered.double(), weighted @ wanted.double())
