@@ -2,7 +2,8 @@
 
 Each `format_N/` was written once, by `python tests/test_formats.py FOLDER`, and must never be written again.
 A new format gets a new folder. The backbone is a tiny random network, and the pictures are drawn.
-Format 2 changed only the recognizer, so `format_2/` has no comparator.
+Formats 2 and 3 changed only the recognizer, so their folders have no comparator. `format_3/` shares the
+backbone and the photos of `format_2/`.
 """
 
 import json
@@ -47,6 +48,15 @@ def test_format_2_answers_as_it_did_and_opens_whole():
     assert model.decision_.pool and model.decision_.gist > 0 and len(model.record_.photos) == 6
 
 
+def test_format_3_answers_as_it_did_and_goes_on_learning():
+    model = Recognizer.load(STORED.with_name("format_3") / "recognizer", **EXACT)
+    expected = json.loads((STORED.with_name("format_3") / "answers.json").read_text())["probabilities"]
+    photos = STORED.with_name("format_2") / "photos"
+    np.testing.assert_allclose(np.log(model.predict_proba(photos)), np.log(expected), atol=0.2)
+    assert len(model.review(6)) == 6 and len(model.find(photos, threshold=0)) == 3
+    assert model.update(photos).predict(photos / "2.png").tolist() == ["thé"]  # It was answered so.
+
+
 def test_format_1_answers_the_same_after_it_is_saved_again(tmp_path):
     model = Recognizer.load(STORED / "recognizer", **EXACT)
     model.save(tmp_path / "model")
@@ -87,29 +97,16 @@ def test_a_format_1_translation_goes_on_as_it_began(tmp_path):
 
 
 def write(folder):
-    from transformers import Dinov2Config, Dinov2Model
-
     from abc_cct.data.turntable import draw_turntable
+    from abc_cct.scenes._finder import FinderConfig
 
-    shape = {
-        "hidden_size": 8,
-        "num_hidden_layers": 3,
-        "num_attention_heads": 2,
-        "patch_size": 4,
-        "image_size": 16,
-    }
-    Dinov2Model(Dinov2Config(**shape, initializer_range=0.3)).save_pretrained(folder / "backbone")
-    job, network = draw_turntable(4, views=4), {"backbone": folder / "backbone", "size": 16, **EXACT}
-    pool = job.pool.pictures[:6]
-    Recognizer(**network).fit(job.catalog.pictures[:2], ["007", "thé"], pool=pool).save(folder / "recognizer")
-    config = CCTConfig(head=(8,), steps=20, batch_size=4, learning_rate=0.01)
-    Comparator(config=config, **network).fit(job.pool.take(range(6, 12)), pool=pool).save(
-        folder / "comparator"
-    )
-    (folder / "photos").mkdir()
-    for number, picture in enumerate(job.catalog.pictures[:3]):
-        picture.decode().resize((16, 16)).save(folder / f"photos/{number}.png")
-    (folder / "answers.json").write_text(json.dumps(answers(folder)) + "\n")
+    older, job = STORED.with_name("format_2"), draw_turntable(4, views=4)
+    model = Recognizer(backbone=older / "backbone", size=16, **EXACT)
+    model.fit(job.catalog.pictures[:2], ["007", "thé"], scenes=FinderConfig(composed=1, steps=20))
+    model.update(job.pool.pictures[:6], scenes=False).update(answers={older / "photos/2.png": "thé"})
+    model.save(folder / "recognizer")
+    probabilities = model.predict_proba(older / "photos").tolist()
+    (folder / "answers.json").write_text(json.dumps({"probabilities": probabilities}) + "\n")
 
 
 if __name__ == "__main__":

@@ -91,7 +91,9 @@ def _speed(case: str) -> Figures:
     truth = {each.digest: label for each, label in zip(job.pool.pictures, job.pool.labels, strict=True)}
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, ABC_CCT_CACHE=f"{folder}/cache"):
         start = time.process_time()
-        Recognizer().fit(job.catalog, pool=job.pool.pictures).save(saved := f"{folder}/model")
+        Recognizer().fit(job.catalog.pictures, job.catalog.labels, pool=job.pool.pictures).save(
+            saved := f"{folder}/model"
+        )
         seconds.append(time.process_time() - start)
         for _ in range(4):
             answers = {each: truth[each.photo.digest] for each in Recognizer.load(saved).review(10).questions}

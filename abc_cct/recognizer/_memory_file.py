@@ -10,6 +10,7 @@ import json
 import os
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -85,9 +86,7 @@ def read_memory(content: bytes, folder: Path) -> Memory:
         {name.partition(".")[2]: each for name, each in tensors.items() if name.startswith(group)}
         for group in ("projection.", "tokens.", "copies.")
     )
-    data, sets = (
-        TrainingSet(text["classes"], catalog, tensors["labels"], pool, []),
-        (frozenset(text[name]) for name in _SETS),
-    )
+    data = TrainingSet(text["classes"], catalog, tensors["labels"], pool, [])
     learned = Projection(**projection), text["decide"], tokens, copies, text["answers"]
-    return Memory(data, text["widths"], *learned, *sets, frozenset(tensors["let_go"].tolist()))
+    sets: dict[str, Any] = {name: frozenset(text[name]) for name in _SETS}
+    return Memory(data, text["widths"], *learned, **sets, let_go=frozenset(tensors["let_go"].tolist()))
