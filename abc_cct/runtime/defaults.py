@@ -27,5 +27,5 @@ EXPERIMENTS = (
     *(f"abc-table{number}" for number in range(2, 7)),
     *("abc-figure5", "abc-figure6", "abc-gates", "abc-departures", "abc-jobs", "abc"),
     *(f"cct-table{number}" for number in range(1, 7)),
-    *("cct-figure2", "cct-figure3", "cct-claim", "cct", "joining", "finding"),
+    *("cct-figure2", "cct-figure3", "cct-claim", "cct", "finding", "joining"),
 )
