@@ -109,7 +109,8 @@ def files(model):
 @pytest.mark.parametrize("recipe", ["published", "frozen", "finetune"])
 def test_a_fit_runs_under_a_launcher_and_saves_once(job, launched, recipe):
     assert said(launched, recipe).count("Saved") == 1
-    assert files(launched / recipe) == ["model", "network", "predictor", "record"]
+    memory = ["memory"] * (recipe == "finetune")
+    assert files(launched / recipe) == [*memory, "model", "network", "predictor", "record"]
     assert Recognizer.load(launched / recipe).predict_proba(job / "catalog.csv").shape == (3, 3)
 
 
