@@ -151,6 +151,7 @@ def test_an_answer_makes_a_product_that_goes_with_it(job, catalog, photos):
     assert model.update(answers={question: "new: product-03"}).changes_.new == ["product-03"]
     assert (model.predict(missing) == "product-03").mean() > 0.5
     assert len(model.update(answers={question: None}).classes_) == 2
+    assert str(model.changes_).endswith("; gone: 'product-03'")
 
 
 @pytest.mark.parametrize(
@@ -169,6 +170,29 @@ def test_a_bad_answer_changes_nothing(cli, catalog, job, root, lines, named):
     (root / "answers.csv").write_text(text)
     result = cli("update", root / "model", job / "pool", "--answers", root / "answers.csv")
     assert result.status == 2 and named in result.err and (root / "model/model.json").read_bytes() == header
+
+
+def test_answers_that_are_given_as_the_pool_are_refused(cli, root):
+    cli("review", root / "model", "-o", table := root / "questions.csv")
+    fill(table, "00123")
+    assert (result := cli("update", root / "model", table)).status == 2 and "--answers" in result.err
+
+
+def test_a_deleted_photo_is_found_however_its_accents_are_stored(root, photos):
+    model = Recognizer.load(root / "model").update(photo := Path(shutil.copy(photos[1], root / "thé.png")))
+    photo.unlink()
+    (root / "answers.csv").write_text("path,label\nthe\u0301.png,None of these.", encoding="utf-8")
+    assert not model.update(answers=root / "answers.csv").recognize(photos[1])[0].known
+
+
+def test_labeled_boxes_are_answers_and_a_photo_of_boxes_takes_no_whole_answer(root, photos):
+    model, table = Recognizer.load(root / "model"), root / "boxes.csv"
+    lines = ["00123,0,0,60,60", "_other,20,20,90,90", "_ignore,0,0,9,9"]
+    table.write_text("\n".join(["path,label,xmin,ymin,xmax,ymax", *(f"{photos[1]},{x}" for x in lines)]))
+    changes = model.update(answers=table).changes_
+    assert (changes.photos, changes.answers, changes.new) == (2, 2, [])
+    with pytest.raises(InputError, match="needs x0,y0,x1,y1"):
+        model.update(answers={photos[1]: "00123"})
 
 
 def test_a_reused_file_name_keeps_both_photos_apart(root, photos):
@@ -229,6 +253,16 @@ def test_the_page_takes_keys_and_clicks_survives_a_reload_and_saves_answers(cli,
     assert count > 4 and not faults and "'" + NAMES[2] in [row["label"] for row in rows(saved)]
     result = cli("update", root / "model", "--answers", saved)
     assert f"{count} answers learned" in result.out and "new: 'jam'" in result.out and result.err == ""
+
+
+def test_a_question_with_four_products_fills_one_row(root, browser):
+    model = Recognizer.load(root / "model").add(draw_turntable(4, views=1).catalog.take([3]))
+    model.review(1, root / "questions.html")
+    page = browser.new_page(viewport={"width": 1100, "height": 800})
+    page.goto((root / "questions.html").as_uri())
+    parts = [each.bounding_box() for each in page.locator("article > *").all()]
+    assert len(parts) == 6 and len({(part["y"], part["height"]) for part in parts}) == 1
+    assert page.get_by_role("button", name="not in the catalog").get_attribute("value") == "none of these"
 
 
 def test_the_page_works_in_a_notebooks_frame(root, browser):

@@ -24,7 +24,7 @@ def tensors(model):
 def test_add_needs_no_old_picture_and_remove_undoes_it(cli, job, newcomer, tmp_path, monkeypatch):
     model = shutil.copytree(job / "model", tmp_path / "model")  # Far from its pictures, with an empty cache.
     monkeypatch.setenv("ABC_CCT_CACHE", str(tmp_path / "cache"))
-    assert "4 products, 1 of them new" in cli("add", model, newcomer).out
+    assert "4 products, 1 of them new: '007 thé'." in cli("add", model, newcomer).out
     assert (
         Recognizer.load(model).predict([newcomer, job / "catalog"]).tolist()
         == Recognizer.load(model).classes_.tolist()

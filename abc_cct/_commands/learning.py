@@ -12,6 +12,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from .shared import CatalogPath, Device, ModelPath, MovedBackbone, Precision, app
+from ..runtime.errors import first_few
 
 # %% ../../nbs/internals/commands/learning.ipynb #cf797a19
 @app.command("add")
@@ -29,10 +30,11 @@ def _add(
 
     with locked(model):
         recognizer = Recognizer.load(model, backbone=backbone, device=device, precision=precision)
-        before = len(recognizer.classes_)
+        before = {*recognizer.classes_.tolist()}
         recognizer.add(catalog, pool=pool).save(model)
-    after = len(recognizer.classes_)
-    print(f"Saved {model}: {after} products, {after - before} of them new.")
+    new = [repr(label) for label in recognizer.classes_.tolist() if label not in before]
+    names = f": {first_few(new, 10)}" if new else ""
+    print(f"Saved {model}: {len(recognizer.classes_)} products, {len(new)} of them new{names}.")
 
 
 @app.command("remove")

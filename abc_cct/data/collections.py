@@ -96,7 +96,8 @@ class Labeled:
 
     def describe(self) -> str:
         """Return in one line how many products and pictures there are, and where the names came from."""
-        counts = f"{len({*self.labels})} products in {len(self.labels)} pictures"
+        numbers = {"product": len({*self.labels}), "picture": len(self.labels)}
+        counts = " in ".join(f"{number} {noun}{'s' * (number != 1)}" for noun, number in numbers.items())
         return f"Catalog: {counts}, named by {self.origin or 'the labels given'}."
 
     def take(self, indices: Iterable[int]) -> "Labeled":

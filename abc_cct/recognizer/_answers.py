@@ -13,14 +13,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
+from unicodedata import normalize
 
 from ..data._tables import open_table
 from ..data.collections import Label
 from ..data.images import Picture, UnreadablePictureError
-from ..data.manifests import _box
+from ..data.manifests import _box, box_columns
 from ._memory import Kept, Memory, located
 from ._names import find_product
 from ..runtime.errors import InputError, warn
+from ..scenes._scoring import IGNORE, OTHER
 
 NONE_OF_THESE = "none of these"
 Answers: TypeAlias = str | os.PathLike[str] | Mapping[Any, Label | None]
@@ -40,38 +42,44 @@ def _rows(answers: Answers) -> Iterator[_Row]:
             yield _Row(photo.name, photo, photo.name, label)
     elif isinstance(answers, str | os.PathLike):
         path = Path(answers).expanduser()
-        for where, cells in open_table(str(path), path, ["path"]).records("path", "label"):
+        table = open_table(str(path), path, ["path"])
+        boxes = box_columns(table)
+        for where, cells in table.records("path", "label"):
             if cells["label"]:
                 if not (written := cells["path"].replace("\\", "/")):
                     raise InputError(f"{where}: the path is blank")
                 photo = Picture.of(path.parent.resolve() / written)
-                yield _Row(
-                    where,
-                    replace(photo, box=_box(cells, ["x0", "y0", "x1", "y1"], where)),
-                    written,
-                    cells["label"],
-                )
+                yield _Row(where, replace(photo, box=_box(cells, boxes, where)), written, cells["label"])
     else:
         raise InputError(f"answers must be a CSV's path or a dictionary, not {type(answers).__name__}")
 
 
-def _photo(row: _Row, namesakes: Sequence[Picture]) -> Picture:
-    """Return the photo that a row means, given the remembered ones with its file name and box."""
+def _parts(path: str) -> tuple[str, ...]:
+    """Return a path's parts, with their accents composed, which those from macOS may not be."""
+    return Path(normalize("NFC", path)).parts
+
+
+def _photo(row: _Row, remembered: Sequence[Picture]) -> Picture:
+    """Return the photo that a row means, given the `remembered` ones with its file name."""
     if not isinstance(row.photo.source, Path) or isinstance(row.photo, Kept):
         return row.photo
+    namesakes = [each for each in remembered if each.box == row.photo.box]
+    place, exists = located(row.photo.name), row.photo.source.is_file()
     for each in namesakes:
-        if each.name == located(row.photo.name):
+        if each.name == place:
             with suppress(UnreadablePictureError):
                 if row.photo.digest != each.digest:
                     warn(
                         f"{row.written} has changed since it was learned, and the answer is for the old photo"
                     )
             return each
-    if row.photo.source.is_file():
+    if not row.photo.box and any(each.name == place or not (exists or namesakes) for each in remembered):
+        raise InputError(f"{row.where}: {row.written} was learned as boxes, so its answer needs x0,y0,x1,y1")
+    if exists:
         return row.photo
-    tail = [part for part in Path(row.written).parts if part != ".."]
+    tail = tuple(part for part in _parts(row.written) if part != "..")
     for length in range(len(tail), 0, -1):
-        if found := [each for each in namesakes if [*Path(each.name).parts[-length:]] == tail[-length:]]:
+        if found := [each for each in namesakes if _parts(each.name)[-length:] == tail[-length:]]:
             if len(found) > 1:
                 raise InputError(f"{row.where}: {row.written} could be {found[0].name} or {found[1].name}")
             if length == len(tail) or Path(row.written).is_absolute() or length > 1:
@@ -85,14 +93,16 @@ def read_answers(
     """Return each answered photo with its product or `None`, and the photos that were passed with a `?`."""
     namesakes, products = defaultdict(list), [*classes]
     for picture in memory.data.pool.pictures:
-        namesakes[Path(picture.name).name, picture.box].append(picture)
+        namesakes[_parts(picture.name)[-1:]].append(picture)
     given, passed = list[tuple[Picture, Label | None]](), []
     for row in _rows(answers):
-        photo = _photo(row, namesakes[Path(row.written).name, row.photo.box])
-        word = "" if row.label in products else " ".join(str(row.label).lower().split())
+        word = "" if row.label in products else " ".join(str(row.label).lower().split()).removesuffix(".")
+        if word == IGNORE:
+            continue
+        photo = _photo(row, namesakes[_parts(row.written)[-1:]])
         if word == "?":
             passed.append(photo)
-        elif row.label is None or word in (NONE_OF_THESE, "none"):
+        elif row.label is None or word in (NONE_OF_THESE, "none", OTHER):
             given.append((photo, None))
         elif str(row.label).strip():
             given.append((photo, label := find_product(products, row.label, row.where)))
@@ -100,3 +110,10 @@ def read_answers(
     if not given and not passed:
         warn("the answers have no label filled in")
     return given, passed
+
+# %% ../../nbs/internals/recognizer/answers.ipynb #d812297e
+def _check_not_answers(pool: object) -> None:
+    path = Path(pool).expanduser() if isinstance(pool, str | os.PathLike) else Path()
+    is_table = path.suffix.lower() in (".csv", ".tsv", ".xlsx") and path.is_file()
+    if is_table and {"guess", "label"} <= {*open_table(str(path), path, ["path"], glance=True).columns}:
+        raise InputError(f"{path} holds answers, and is not a pool: give it with --answers, or as answers=")

@@ -18,6 +18,12 @@ from ..runtime.errors import InputError, first_few, warn
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _NUMBER, _ROUNDED = re.compile(r"[+-]?\d+([.,]\d+)?(e[+-]?\d+)?"), re.compile(r"\d([.,]\d+)?e\+\d+")
 _DATE = re.compile(r"(\d{1,4}|[^\W\d]{3,9})([-./ ]+(\d{1,4}|[^\W\d]{3,9})){1,2}\.?( 00:00(:00)?)?")
+_SERIAL = re.compile(r"[45]\d{4}")  # A date, as a spreadsheet counts it.
+_REMARK = re.compile(
+    r"(y|yes|ok|okay|x|true|correct|right|same|n|no|false|wrong|n/?a|unknown|unsure|other|skip|new)\W*"
+    r"|(no\w* of|not (in|sure)|(cannot|can.?t) tell|new)\b.*|#(n/a|\S+[!?])|\W+",
+    re.IGNORECASE,
+)
 
 # %% ../../nbs/internals/recognizer/names.ipynb #6e77e67d
 def _plain(name: str) -> str:
@@ -26,6 +32,10 @@ def _plain(name: str) -> str:
         each for each in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(each)
     )
     return re.sub(r"(?<!\d)[\s_-]+|[\s_-]+(?!\d)", "", "".join(letters))
+
+
+def _words(name: str) -> set[str]:
+    return {*map(_plain, re.findall(r"[^\W_]+", name))}
 
 
 def _date_parts(text: str) -> list[int]:
@@ -68,8 +78,10 @@ def _suspects(classes: Sequence[Label], text: str) -> list[Label]:
         by_plain[each]
         for each in difflib.get_close_matches(_plain(text), by_plain, cutoff=0.66 if len(text) < 5 else 0.75)
     ]
+    longer = [label for label in classes if set() < _words(text) <= _words(str(label))]
     is_date = _DATE.fullmatch(text) and any(map(str.isdecimal, text))  # Perhaps in another language.
-    return near or [label for label in classes if is_date and _date_parts(str(label).lower())]
+    dates = [label for label in classes if _date_parts(str(label).lower())]
+    return near or (dates if is_date or _SERIAL.fullmatch(text) else []) or longer
 
 # %% ../../nbs/internals/recognizer/names.ipynb #33c10817
 def find_product(classes: Sequence[Label], name: Label, where: str) -> Label:
@@ -84,6 +96,11 @@ def find_product(classes: Sequence[Label], name: Label, where: str) -> Label:
     elif len(found := could_be(classes, text)) == 1:
         warn(f"{text!r} is taken as {found[0]!r}; write 'new: {text}' if it is another product")
         return found[0]
+    elif not found and _REMARK.fullmatch(text) and not _suspects(classes, text):
+        raise InputError(
+            f"{where}: there is no product {text!r}; write a product's name, 'new: NAME', 'none of these', "
+            "or '?' if you cannot tell"
+        )
     elif (found := found or _suspects(classes, text)) or _ROUNDED.fullmatch(text.lower()):
         hint = f"did you mean {first_few([*map(repr, found)], 3)}?" if found else "was it rounded?"
         raise InputError(f"{where}: there is no product {text!r}; {hint} Write 'new: {text}' to make one")

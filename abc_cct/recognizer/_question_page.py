@@ -16,7 +16,7 @@ PAGE_START = '<!doctype html>\n<meta charset="utf-8">\n<title>abc-cct questions<
 # %% ../../nbs/internals/recognizer/question_page.ipynb #f160a555
 _STYLE = """
 :root { color-scheme: light dark; --line: #8885; --chosen: #2a7de1; font: 15px/1.4 system-ui, sans-serif }
-body { max-width: 62rem; margin: 0 auto; padding: 0 1rem 3rem }
+body { max-width: 68rem; margin: 0 auto; padding: 0 1rem 3rem }
 header, .heading { display: flex; flex-wrap: wrap; gap: .3rem 1rem; align-items: center }
 header { position: sticky; top: 0; padding: .6rem 0; background: Canvas; z-index: 1 }
 h1, h2 { margin: 0 auto 0 0; font-size: 1.2rem; overflow-wrap: anywhere }
@@ -24,15 +24,18 @@ h1, h2 { margin: 0 auto 0 0; font-size: 1.2rem; overflow-wrap: anywhere }
 button, input { font: inherit; padding: .35rem .6rem; border: 2px solid var(--line); border-radius: 6px }
 button { background: none; color: inherit; cursor: pointer }
 #save, [aria-pressed=true] { border-color: var(--chosen); background: var(--chosen); color: white }
-article { display: flex; flex-wrap: wrap; gap: .6rem; align-items: start; padding: .6rem;
+article { display: flex; flex-wrap: wrap; gap: .6rem; padding: .6rem;
   border: 2px solid transparent; border-top-color: var(--line); scroll-margin: 4rem }
 article:focus-within { outline: none; border-color: var(--chosen); border-radius: 8px }
 figure { margin: 0 .6rem 0 0; width: 176px }
 figcaption { font-size: .8rem; opacity: .75; overflow-wrap: anywhere }
 img { display: block; width: 100%; aspect-ratio: 1; object-fit: contain }
-.product { width: 132px; padding: 4px; overflow-wrap: anywhere }
-.others { display: grid; gap: .4rem; width: 11rem }
+.product { display: grid; gap: .2rem; align-content: start; width: 136px; padding: 4px }
+.product span { overflow-wrap: anywhere }
+.others { display: grid; gap: .4rem; align-content: start; flex: 1 0 12.5rem; text-align: left }
+.others button { text-align: inherit }
 .others input { min-width: 0 }
+kbd { margin-right: .4em; padding: 0 .35em; border-radius: 4px; background: var(--line); font-size: .85rem }
 output { font-weight: 600; overflow-wrap: anywhere }
 """
 
@@ -40,6 +43,7 @@ output { font-weight: 600; overflow-wrap: anywhere }
 _SCRIPT = r"""
 const { key, header, none, products, questions } = JSON.parse(document.getElementById("data").text);
 const answers = JSON.parse(localStorage.getItem(key) ?? "{}"), cards = [];
+const stranger = "not in the catalog";  // Here, "none of these" would mean the few that are shown.
 
 function add(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -48,7 +52,8 @@ function add(parent, tag, properties = {}) {
 function show() {
   for (const { id, card } of cards) {
     for (const button of card.querySelectorAll("button")) button.ariaPressed = button.value === answers[id];
-    card.querySelector("output").value = answers[id] ?? "";
+    const typed = products.find(({ cell }) => cell === answers[id])?.name ?? answers[id] ?? "";
+    card.querySelector("output").value = card.querySelector("[aria-pressed=true]") ? "" : typed;
   }
   const count = Object.keys(answers).length;
   document.getElementById("count").textContent = `${count} of ${questions.length} answered`;
@@ -79,8 +84,9 @@ function addCard(parent, question) {
   const keys = { ArrowDown: () => go(1), ArrowUp: () => go(-1), Backspace: () => answer([question]) };
   const option = (parent, press, name, value, className = "") => {
     keys[press] = () => choose(value);
-    const textContent = `${press}: ${name}`;
-    return add(parent, "button", { value, className, textContent, onclick: keys[press] });
+    const button = add(parent, "button", { value, className, onclick: keys[press] });
+    add(add(button, "span"), "kbd", { textContent: press }).after(name);
+    return button;
   };
 
   const figure = add(card, "figure");
@@ -91,7 +97,7 @@ function addCard(parent, question) {
     button.prepend(add(button, "img", { src: picture, alt: "" }));
   });
   const others = add(card, "div", { className: "others" });
-  option(others, "n", none, none);
+  option(others, "n", stranger, none);
   option(others, "?", "cannot tell", "?");
   nameBox(others, "Another product", choose);
   add(others, "output");
@@ -103,13 +109,13 @@ function addCard(parent, question) {
 }
 
 for (const [index, group] of Map.groupBy(questions, (each) => (each.known ? each.likeliest[0] : -1))) {
-  const { name, cell } = products[index] ?? { name: none, cell: none };
+  const { name, cell } = products[index] ?? { name: `a product that is ${stranger}`, cell: none };
   const section = add(document.body, "section"), heading = add(section, "div", { className: "heading" });
   const all = (cell) => answer(group.filter(({ id }) => !answers[id]), cell);
   add(heading, "h2", { textContent: `Seems to be ${name}` });
   if (group.length > 1) {
     add(heading, "button", { textContent: "Confirm the unanswered", onclick: () => all(cell) });
-    nameBox(heading, "Or they are all", all);
+    nameBox(heading, "Or name them all", all);
   }
   for (const question of group) addCard(section, question);
 }
@@ -133,8 +139,9 @@ _PAGE = """{{ start | safe }}
 <header>
   <h1>Which product is it?</h1> <span id="count" role="status"></span> <button id="save">Save answers</button>
 </header>
-<p>Click the product that each photo shows, or press its key. The arrow keys move, and Backspace clears.
-Then save, and run <code>abc-cct update MODEL --answers answers.csv</code>.</p>
+<p>Click the product that each photo shows, or press its key. If it is not shown, type its name.
+The arrow keys move, and Backspace clears. Then save, and run
+<code>abc-cct update MODEL --answers answers.csv</code>.</p>
 <datalist id="products"></datalist>
 <script id="data" type="application/json">{{ data | tojson }}</script>
 <script>{{ script | safe }}</script>

@@ -41,6 +41,7 @@ class Changes:
     overturned: int = 0
     affected: Sequence[Label] = ()
     new: Sequence[Label] = ()
+    gone: Sequence[Label] = ()  # The products that went with their last answer.
 
     def __str__(self) -> str:
         def some(count: int, noun: str) -> str:
@@ -49,7 +50,9 @@ class Changes:
         line = f"{some(self.photos, 'new photo')} and {some(self.answers, 'answer')} learned, "
         line += f"{some(len(self.affected), 'product')} affected, "
         line += f"{some(self.overturned, 'earlier belief')} overturned"
-        return line + (f"; new: {first_few([*map(repr, self.new)], 5)}" if self.new else "")
+        for kind, labels in [("new", self.new), ("gone", self.gone)]:
+            line += f"; {kind}: {first_few([*map(repr, labels)], 5)}" if labels else ""
+        return line
 
 
 def _answering(
@@ -126,5 +129,6 @@ def update_model(
     overturned = [digest for digest in moved if before.get(digest) is not None]
     affected = {*moved.values(), *map(before.get, overturned)}
     new = sorted(products_of(memory) - {*model.predictor.classes})
+    gone = sorted({*model.predictor.classes} - products_of(memory))
     products = sorted(each for each in affected if each is not None)
-    return updated, Changes(len(among(data.pool, after)), len(changed), len(overturned), products, new)
+    return updated, Changes(len(among(data.pool, after)), len(changed), len(overturned), products, new, gone)

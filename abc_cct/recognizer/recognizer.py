@@ -23,7 +23,7 @@ from ..data.images import Picture, UnreadablePictureError
 from ..distances.sets import Distance
 from ..learners._job import read_job, stills
 from ..nets.identity import BackboneIdentity
-from ._answers import Answers, read_answers
+from ._answers import Answers, _check_not_answers, read_answers
 from ._finding import find_products, finder_of, learn_scenes, products_in
 from ._learning import memory_of
 from ._questions import Questions, ask
@@ -166,6 +166,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         memory = memory_of(model, "update")
         if pool is None and answers is None:
             raise InputError("update needs a pool, answers or both")
+        _check_not_answers(pool)
         given, passed = (
             ([], []) if answers is None else read_answers(answers, memory, model.predictor.classes)
         )
