@@ -185,6 +185,31 @@ def test_a_deleted_photo_is_found_however_its_accents_are_stored(root, photos):
     assert not model.update(answers=root / "answers.csv").recognize(photos[1])[0].known
 
 
+def test_a_path_that_fits_a_remembered_photo_and_another_file_is_refused(root, photos):
+    (elsewhere := root / "downloads" / "pool").mkdir(parents=True)
+    shutil.copy(photos[1], elsewhere / photos[0].name)
+    (table := root / "downloads" / "answers.csv").write_text(f"path,label\npool/{photos[0].name},00123")
+    with pytest.raises(InputError, match="could be"):
+        Recognizer.load(root / "model").update(answers=table)
+
+
+def test_questions_that_were_passed_are_kept_until_they_are_learned(root):
+    model = Recognizer.load(root / "model")
+    model.review(1, table := root / "questions.csv")
+    fill(table, "?")
+    with pytest.raises(InputError, match="unlearned answers"):
+        model.review(1, table)
+    assert model.update(answers=table).review(1, table) and rows(table)[0]["label"] == ""
+
+
+def test_a_fit_from_a_small_part_of_the_old_pool_warns(catalog, photos, monkeypatch):
+    for name in ("_memory.MOST_PHOTOS", "_memory.MOST_EACH", "_learning.MOST_PHOTOS"):
+        monkeypatch.setattr(f"abc_cct.recognizer.{name}", 2)
+    model = Recognizer().fit(catalog, pool=photos)
+    with pytest.warns(InputWarning, match=f"only 6 remembered photos, and the last had {len(photos)}"):
+        model.remove(catalog.labels[0])
+
+
 def test_labeled_boxes_are_answers_and_a_photo_of_boxes_takes_no_whole_answer(root, photos):
     model, table = Recognizer.load(root / "model"), root / "boxes.csv"
     lines = ["00123,0,0,60,60", "_other,20,20,90,90", "_ignore,0,0,9,9"]

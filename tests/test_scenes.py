@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections import Counter
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -138,6 +139,16 @@ def test_update_finds_the_products_in_new_photos_and_review_asks_about_boxes(she
     assert [int(row["x1"]) > int(row["x0"]) for row in table(questions.read_text())] == [True] * 2
 
 
+def test_add_searches_its_photos_too_and_no_photo_is_searched_twice(shelves, tmp_path):
+    draw_shelf(3, 1, 2, seed=7)[0].save(photo := tmp_path / "new.png")
+    model = Recognizer.load(shelves / "model").add(draw_turntable(4, views=1).catalog.take([3]), pool=photo)
+    assert len(model.record_.photos) == 3 * 4 + 2
+    with patch("abc_cct.recognizer._finding._search", side_effect=AssertionError):
+        assert model.update(photo).changes_.photos == 0
+    draw_shelf(3, 1, 2, seed=8)[0].save(photo)
+    assert model.update(photo).changes_.photos == 2
+
+
 def test_the_report_shows_the_boxes(shelves):
     page = (shelves / "report.html").read_text("utf-8")
     assert all(text in page for text in ["AP50: 100.0%", "0.jpg: 4 found, 0 missed", 'class="scene"'])
@@ -165,11 +176,13 @@ def test_a_model_that_cannot_find_says_which_command_makes_one(cli, job, tmp_pat
     assert result.status == 2 and "fast recipe" in result.err
 
 
-def test_a_clip_is_searched_frame_by_frame(model, tmp_path):
+def test_a_clip_is_searched_frame_by_frame(cli, shelves, tmp_path):
     photos = [draw_shelf(3, 1, 2, seed=seed)[0].resize((280, 200)) for seed in (0, 2)]
     write_clip(tmp_path / "walk.mp4", [photo for photo in photos for _ in range(15)])
-    scenes = model.find(tmp_path / "walk.mp4")
-    assert [(len(each.products), "walk.mp4#t=" in each.picture.name) for each in scenes] == [(2, True)] * 2
+    rows = table(cli("find", shelves / "model", tmp_path / "walk.mp4", "--draw", tmp_path / "drawn").out)
+    times = Counter(row["path"].split("walk.mp4#t=")[1] for row in rows)
+    assert [*times.values()] == [2, 2]
+    assert {path.name for path in (tmp_path / "drawn").iterdir()} == {f"walk-{x}s.found.jpg" for x in times}
 
 
 def test_the_experiment_runs(shelves, monkeypatch):

@@ -54,7 +54,8 @@ def _draw(scenes: Sequence["Scene"], folder: Path) -> None:
 
     taken = {str(Path(scene.picture.name).resolve()).casefold() for scene in scenes}
     for scene in scenes:
-        stem = Path(scene.picture.name).stem
+        file, _, seconds = scene.picture.name.partition("#t=")  # A clip's frame has its time.
+        stem = Path(file).stem + f"-{seconds}s" * bool(seconds)
         paths = (folder.resolve() / f"{stem}{f'-{each}' * (each > 1)}.found.jpg" for each in count(1))
         path = next(each for each in paths if str(each).casefold() not in taken)
         taken.add(str(path).casefold())

@@ -15,11 +15,15 @@ from .shared import CatalogPath, Device, ModelPath, MovedBackbone, Precision, ap
 from ..runtime.errors import first_few
 
 # %% ../../nbs/internals/commands/learning.ipynb #cf797a19
+_Scenes = Annotated[bool | None, Option(help="The photos each show many products. [default: as in fit]")]
+
+
 @app.command("add")
 def _add(
     model: ModelPath,
     catalog: CatalogPath,
     pool: Annotated[Path | None, Argument(help="New unlabeled photos.")] = None,
+    scenes: _Scenes = None,
     backbone: MovedBackbone = None,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -31,7 +35,7 @@ def _add(
     with locked(model):
         recognizer = Recognizer.load(model, backbone=backbone, device=device, precision=precision)
         before = {*recognizer.classes_.tolist()}
-        recognizer.add(catalog, pool=pool).save(model)
+        recognizer.add(catalog, pool=pool, scenes=scenes).save(model)
     new = [repr(label) for label in recognizer.classes_.tolist() if label not in before]
     names = f": {first_few(new, 10)}" if new else ""
     print(f"Saved {model}: {len(recognizer.classes_)} products, {len(new)} of them new{names}.")
@@ -58,9 +62,7 @@ def _update(
     answers: Annotated[
         Path | None, Option(help="A CSV of path,label, such as the one from `review`.")
     ] = None,
-    scenes: Annotated[
-        bool | None, Option(help="The photos each show many products. [default: as in fit]")
-    ] = None,
+    scenes: _Scenes = None,
     backbone: MovedBackbone = None,
     device: Device = "auto",
     precision: Precision = "auto",

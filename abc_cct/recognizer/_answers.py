@@ -75,9 +75,12 @@ def _photo(row: _Row, remembered: Sequence[Picture]) -> Picture:
             return each
     if not row.photo.box and any(each.name == place or not (exists or namesakes) for each in remembered):
         raise InputError(f"{row.where}: {row.written} was learned as boxes, so its answer needs x0,y0,x1,y1")
-    if exists:
-        return row.photo
     tail = tuple(part for part in _parts(row.written) if part != "..")
+    if exists:
+        alike = [each for each in namesakes if _parts(each.name)[-len(tail) :] == tail]
+        if alike and row.photo.digest not in {each.digest for each in alike}:
+            raise InputError(f"{row.where}: {row.written} could be {place} or {alike[0].name}")
+        return row.photo
     for length in range(len(tail), 0, -1):
         if found := [each for each in namesakes if _parts(each.name)[-length:] == tail[-length:]]:
             if len(found) > 1:

@@ -17,7 +17,7 @@ from ..data.collections import Label, Labeled
 from ..data.images import Picture, UnreadablePictureError
 from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
-from ._memory import Memory, cluttered, fingerprint
+from ._memory import MOST_PHOTOS, Memory, cluttered, fingerprint
 from .fast import fit_fast
 from .predictor import Predictor, _Judgment
 from .storage import Model
@@ -118,6 +118,8 @@ def for_fit(memory: Memory, embedder: Embedder | None) -> Memory:
 def refit(model: Model, memory: Memory, embedder: Embedder | None) -> Model:
     """Return the model that a first fit would make of the memory."""
     ready = for_fit(memory, embedder)
+    if model.record and (learned := len(model.record.photos)) > 5 * MOST_PHOTOS + len(memory.data.pool):
+        warn(f"this fit has only {len(memory.data.pool):,} remembered photos, and the last had {learned:,}")
     predictor, record = fit_fast(_recall(ready, embedder))
     baseline = None
     if record.photos and model.settings.get("recipe") == "fast":

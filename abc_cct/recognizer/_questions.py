@@ -160,9 +160,10 @@ class Questions:
         memory = memory_of(self._model, "review")
         try:
             with warnings.catch_warnings(action="ignore", category=InputWarning):
-                given, _ = read_answers(table, memory, self._model.predictor.classes)
+                given, passed = read_answers(table, memory, self._model.predictor.classes)
                 is_ours = "guess" in open_table(str(table), table, ["path"]).columns
-            return is_ours and {(each.digest, label) for each, label in given} <= memory.answers.items()
+            are_learned = {(each.digest, label) for each, label in given} <= memory.answers.items()
+            return is_ours and are_learned and {each.digest for each in passed} <= memory.passed
         except InputError:
             return False
 

@@ -6,6 +6,7 @@
 __all__ = ['Evidence', 'LinearEvidence', 'Prediction', 'Predictor']
 
 # %% ../../nbs/internals/recognizer/predictor.ipynb #511f5fdf
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,7 +27,7 @@ from ..scoring.fusion import fuse
 from ..scoring.projection import Projection
 from ..scoring.trust import _merit, standouts
 
-_GIST_IN_CLUTTER, _GIST_FIRST = 0.4, 2.0  # For a model without a pool.
+_GIST_IN_CLUTTER, _HEAD_START = 0.4, 0.16  # For a model without a pool.
 
 # %% ../../nbs/internals/recognizer/predictor.ipynb #6dbdc043
 @dataclass(frozen=True)
@@ -148,10 +149,9 @@ class Predictor:
         if patch_scores is not None:
             weight = self.patch_weight * clutter
             if "patches" in self.by_photo:
-                theirs, others = (
-                    _merit(standouts(patch_scores), "patches"),
-                    _merit(_GIST_FIRST * standouts(scores), "gist"),
-                )
+                head_start = _HEAD_START * math.log(max(1, len(self.classes) / 2))
+                theirs = _merit(standouts(patch_scores), "patches")
+                others = _merit(standouts(scores).clamp(min=0) + head_start, "gist")
                 weight = weight * theirs / (theirs + others)
             scores = fuse(scores, patch_scores, weight)
         score, change = scores.amax(dim=1) * (familiarity + gist_weight * (1 - familiarity)), 0 * clutter

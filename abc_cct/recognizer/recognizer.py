@@ -24,7 +24,7 @@ from ..distances.sets import Distance
 from ..learners._job import read_job, stills
 from ..nets.identity import BackboneIdentity
 from ._answers import Answers, _check_not_answers, read_answers
-from ._finding import find_products, finder_of, learn_scenes, products_in
+from ._finding import find_products, later_pool, learn_scenes
 from ._learning import memory_of
 from ._questions import Questions, ask
 from ._results import weighted_accuracy
@@ -145,10 +145,16 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         return self
 
     def add(
-        self, catalog: Source, labels: Iterable[Any] | None = None, *, pool: Source | None = None
+        self,
+        catalog: Source,
+        labels: Iterable[Any] | None = None,
+        *,
+        pool: Source | None = None,
+        scenes: bool | None = None,
     ) -> Self:
-        """Learn new products or more pictures of known ones, and any `pool` too. Return self."""
+        """Learn new products or more pictures of known ones, and any `pool` as `update` does. Return self."""
         model, (labeled, photos) = self._fitted(), read_job(catalog, labels, _read_pool(pool))
+        photos = later_pool(model, photos, scenes, self._embedder)
         self._learned = add_to_model(model, labeled, photos, self._embedder)
         _tell_of(labeled)
         return self
@@ -172,8 +178,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         )
         if not (photos := [] if pool is None else stills(read_unlabeled(pool))) and pool is not None:
             warn("the pool holds no pictures")
-        if model.finder if scenes is None else scenes:
-            photos = products_in(photos, finder_of(model), self._embedder)
+        photos = later_pool(model, photos, scenes, self._embedder)
         self._learned, self.changes_ = update_model(model, photos, given, self._embedder, passed)
         return self
 

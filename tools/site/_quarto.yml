@@ -22,7 +22,11 @@ website:
       - section: The guide
         contents:
           - nbs/guide/own_photos.ipynb
+          - nbs/guide/weekly.ipynb
           - nbs/guide/command_line.ipynb
+          - nbs/guide/shelves.ipynb
+          - nbs/guide/clips.ipynb
+          - nbs/guide/serving.ipynb
           - nbs/guide/training.ipynb
           - nbs/guide/comparing.ipynb
           - nbs/guide/scale.ipynb
