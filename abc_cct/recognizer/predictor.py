@@ -27,7 +27,7 @@ from ..scoring.fusion import fuse
 from ..scoring.projection import Projection
 from ..scoring.trust import _merit, standouts
 
-_GIST_IN_CLUTTER, _HEAD_START = 0.4, 0.16  # For a model without a pool.
+_GIST_IN_CLUTTER, _HEAD_START = 0.4, 0.2  # For a model without a pool.
 
 # %% ../../nbs/internals/recognizer/predictor.ipynb #6dbdc043
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class Predictor:
             if "patches" in self.by_photo:
                 head_start = _HEAD_START * math.log(max(1, len(self.classes) / 2))
                 theirs = _merit(standouts(patch_scores), "patches")
-                others = _merit(standouts(scores).clamp(min=0) + head_start, "gist")
+                others = _merit(standouts(scores) + head_start, "gist")
                 weight = weight * theirs / (theirs + others)
             scores = fuse(scores, patch_scores, weight)
         score, change = scores.amax(dim=1) * (familiarity + gist_weight * (1 - familiarity)), 0 * clutter
