@@ -6,7 +6,6 @@
 __all__ = ['Evidence', 'LinearEvidence', 'Prediction', 'Predictor']
 
 # %% ../../nbs/internals/recognizer/predictor.ipynb #511f5fdf
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,9 +24,9 @@ from ..nets.embedding import Embedder, Features
 from ._results import one_result_each
 from ..scoring.fusion import fuse
 from ..scoring.projection import Projection
-from ..scoring.trust import _merit, standouts
+from ..scoring.trust import _head_start, _merit, standouts
 
-_GIST_IN_CLUTTER, _HEAD_START = 0.4, 0.2  # For a model without a pool.
+_GIST_IN_CLUTTER, _GIST_FIRST = 0.4, 2.0  # For a model without a pool.
 
 # %% ../../nbs/internals/recognizer/predictor.ipynb #6dbdc043
 @dataclass(frozen=True)
@@ -51,6 +50,10 @@ class Evidence:
     def _scored(self) -> dict[str, Tensor]:
         """The scores of remembered photos by digest, kept because patches are slow to score."""
         return {}
+
+    @cached_property
+    def _doubt(self) -> float:
+        return _head_start(self.discriminant.means)
 
     def _project(self, features: Tensor) -> Tensor:
         return self.projection(features[..., -len(self.projection.mean) :])  # The gist reads only the last.
@@ -148,10 +151,9 @@ class Predictor:
             )
         if patch_scores is not None:
             weight = self.patch_weight * clutter
-            if "patches" in self.by_photo:
-                head_start = _HEAD_START * math.log(max(1, len(self.classes) / 2))
+            if self.patches and "patches" in self.by_photo:
                 theirs = _merit(standouts(patch_scores), "patches")
-                others = _merit(standouts(scores) + head_start, "gist")
+                others = _merit(_GIST_FIRST * standouts(scores).clamp(min=0) + self.patches._doubt, "gist")
                 weight = weight * theirs / (theirs + others)
             scores = fuse(scores, patch_scores, weight)
         score, change = scores.amax(dim=1) * (familiarity + gist_weight * (1 - familiarity)), 0 * clutter

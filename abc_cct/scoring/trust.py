@@ -56,3 +56,10 @@ def share_trust(standout: Mapping[str, float]) -> dict[str, float]:
     """Return each kind of evidence's share of the trust, given its standout. The shares sum to 1."""
     merit = {kind: float(_merit(torch.tensor(value), kind)) for kind, value in standout.items()}
     return {kind: value / sum(merit.values()) for kind, value in merit.items()}
+
+# %% ../../nbs/3_beyond/08_trust.ipynb #6b4a02ff
+def _head_start(parts: Tensor) -> float:
+    """Return what is added to the gist's standout, given the catalog's `(templates, parts, dims)` parts."""
+    count = parts.shape[1]
+    sameness = (count * parts.mean(dim=1).square().sum(dim=1).mean() - 1) / max(1, count - 1)
+    return 0.75 * float(((sameness - 0.1) / 0.04).clamp(0, 1))
