@@ -9,7 +9,7 @@ backbone and the photos of `format_2/`.
 import json
 import shutil
 import sys
-from pathlib import Path
+from dataclasses import replacefrom pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,6 +55,12 @@ def test_format_3_answers_as_it_did_and_goes_on_learning():
     np.testing.assert_allclose(np.log(model.predict_proba(photos)), np.log(expected), atol=0.2)
     assert len(model.review(6)) == 6 and len(model.find(photos, threshold=0)) == 3
     assert model.update(photos).predict(photos / "2.png").tolist() == ["thé"]  # It was answered so.
+
+
+def test_format_3_keeps_an_answer_that_overruled_the_model():
+    photo = STORED.with_name("format_2") / "photos/2.png"
+    folders = [STORED.with_name("format_3") / name for name in ("recognizer", "overruled")]
+    assert [Recognizer.load(each, **EXACT).predict(photo)[0] for each in folders] == ["thé", "007"]
 
 
 def test_format_1_answers_the_same_after_it_is_saved_again(tmp_path):
@@ -107,6 +113,9 @@ def write(folder):
     model.save(folder / "recognizer")
     probabilities = model.predict_proba(older / "photos").tolist()
     (folder / "answers.json").write_text(json.dumps({"probabilities": probabilities}) + "\n")
+    model.update(answers={older / "photos/2.png": "007"})
+    model._learned = replace(model._learned, memory=None, finder=None, baseline=None)
+    model.save(folder / "overruled")
 
 
 if __name__ == "__main__":

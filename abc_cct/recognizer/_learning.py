@@ -24,7 +24,7 @@ from .storage import Model
 from .thumbnails import illustrated
 from .views import _recall
 from ..runtime.errors import InputError, warn
-from ..scoring._asking import least_change, wanted_changes
+from ..scoring._asking import fit_reach, margins, wanted_changes
 
 _CLEAR_OF_THRESHOLD = 0.2
 
@@ -82,7 +82,7 @@ def with_pool(memory: Memory, pool: Embedded) -> Memory:
 # %% ../../nbs/internals/recognizer/learning.ipynb #ee792343
 def corrected(predictor: Predictor, memory: Memory) -> Predictor:
     """Return the predictor with the correction that makes it agree with the memory's answers."""
-    predictor = replace(predictor, correction=None)
+    predictor = replace(predictor, reach=None, correction=None)
     if not len(answered := among(memory.data.pool, memory.answers)):
         return predictor
     found, index = judge(predictor, memory, answered), {each: n for n, each in enumerate(predictor.classes)}
@@ -91,11 +91,15 @@ def corrected(predictor: Predictor, memory: Memory) -> Predictor:
     side = torch.where(labels < 0, -1, 1)  # Of the threshold for `known`.
     of_scores = wanted_changes(found.scores, labels.clamp(min=0)) * (labels >= 0)[:, None]
     of_known = (side * _CLEAR_OF_THRESHOLD - found.excess) * (side * found.excess <= 0)
-    everything = predictor._looks((memory.data.catalog + memory.data.pool).summaries)
     wanted = torch.column_stack([of_scores, of_known])
-    return replace(
-        predictor, correction=least_change(everything, predictor._looks(answered.summaries), wanted)
+    if not (overrules := wanted.any(dim=1)).any():
+        return predictor
+    scores = judge(predictor, memory, memory.data.pool).scores
+    catalog, pool, theirs = (
+        predictor._looks(each.summaries) for each in (memory.data.catalog, memory.data.pool, answered)
     )
+    reach = fit_reach(catalog, pool, margins(scores, scores.argmax(dim=1)), theirs)
+    return replace(predictor, reach=reach[:, overrules], correction=wanted[overrules])
 
 
 def products_of(memory: Memory) -> set[Label]:

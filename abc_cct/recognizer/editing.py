@@ -45,12 +45,13 @@ def _keep(evidence: Evidence, kept: Tensor) -> Evidence:
 
 def _carried(old: Predictor, new: Predictor) -> Predictor:
     """Return the `new` predictor with the old one's correction, for the classes and axes that it has."""
-    if old.correction is None or not (new.gist and isinstance(new.whole, Evidence)):
+    if old.reach is None or old.correction is None or not (new.gist and isinstance(new.whole, Evidence)):
         return new
     columns = {label: column for column, label in enumerate(old.classes)}
     chosen = [columns.get(label, -1) for label in new.classes] + [len(columns)]
     dims = new.gist.projection.basis.shape[1] + new.whole.projection.basis.shape[1]
-    return replace(new, correction=pad(old.correction, (0, 1, 0, dims - len(old.correction)))[:, chosen])
+    reach, correction = pad(old.reach, (0, 0, 0, dims - len(old.reach))), pad(old.correction, (0, 1))
+    return replace(new, reach=reach, correction=correction[:, chosen])
 
 
 def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:

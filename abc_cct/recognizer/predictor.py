@@ -22,6 +22,7 @@ from ..data.images import Picture, UnreadablePictureError
 from ..learners.discriminant import Discriminant
 from ..nets.embedding import Embedder, Features
 from ._results import one_result_each
+from ..scoring._asking import spread
 from ..scoring.fusion import fuse
 from ..scoring.projection import Projection
 from ..scoring.trust import _head_start, _merit, standouts
@@ -116,8 +117,8 @@ class _Judgment(NamedTuple):
 class Predictor:
     """A fitted recognizer without its backbone. A weight in `by_photo` is set by each photo for itself.
 
-    `correction` holds a user's answers, as a linear map from a photo's looks to a change of each class's
-    score and, in its last column, of the score for `known`.
+    A user's answers are held by `reach`, which maps a photo's looks to a number for each answer, and by
+    `correction`: each answer's change of the classes' scores and, last, of the score for `known`.
     """
 
     classes: list[Label]
@@ -129,6 +130,7 @@ class Predictor:
     gist: Evidence | None = None
     gist_weight: float = 0.0
     by_photo: Sequence[str] = ()
+    reach: Tensor | None = None
     correction: Tensor | None = None
 
     def _looks(self, summaries: Tensor) -> Tensor:
@@ -157,9 +159,9 @@ class Predictor:
                 weight = weight * theirs / (theirs + others)
             scores = fuse(scores, patch_scores, weight)
         score, change = scores.amax(dim=1) * (familiarity + gist_weight * (1 - familiarity)), 0 * clutter
-        if self.correction is not None:
-            changes = self._looks(summaries) @ self.correction
-            scores, change = scores + changes[:, :-1], changes[:, -1]
+        if self.reach is not None and self.correction is not None:
+            reach = self._looks(summaries) @ self.reach
+            scores, change = scores + spread(reach, self.correction[:, :-1]), reach @ self.correction[:, -1]
         if self.threshold is None:
             return _Judgment(
                 scores, score + change, (scores / self.temperature).softmax(dim=1).amax(dim=1) + change - 0.5

@@ -28,7 +28,7 @@ from ..scoring.projection import Projection
 
 _Part = TypeVar("_Part")
 RECOGNIZER = Format("recognizer", 3, ("predictor", "network", "baseline", "finder", "record", "memory"))
-_KINDS = ("whole", "patches", "gist")
+_KINDS, _ANSWERS = ("whole", "patches", "gist"), ("reach", "correction")
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #64ee2e99
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Model:
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #fef02793
 def _scalars(predictor: Predictor) -> dict[str, Any]:
-    return {name: value for name, value in vars(predictor).items() if name not in (*_KINDS, "correction")}
+    return {name: value for name, value in vars(predictor).items() if name not in _KINDS + _ANSWERS}
 
 
 def _tensors(predictor: Predictor) -> dict[str, Tensor]:
@@ -58,7 +58,7 @@ def _tensors(predictor: Predictor) -> dict[str, Tensor]:
             parts[f"{kind}.discriminant"] = asdict(evidence.discriminant)
             parts[kind] = {"usual": evidence.usual, "shift": evidence.shift}
     tensors = {f"{part}.{name}": tensor for part in parts for name, tensor in parts[part].items()}
-    tensors["correction"] = predictor.correction
+    tensors |= {name: getattr(predictor, name) for name in _ANSWERS}
     return {name: tensor.contiguous() for name, tensor in tensors.items() if tensor is not None}
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #b92e4c7c
@@ -105,8 +105,8 @@ def _predictor(content: bytes, header: dict[str, Any]) -> Predictor:
     threshold = None if header["threshold"] is None else float(header["threshold"])
     temperature, patch_weight = float(header["temperature"]), float(header["patch_weight"])
     added = gist, float(header.get("gist_weight", 0)), tuple(header.get("by_photo", ()))  # Not in format 1.
-    classes, correction = list(header["classes"]), tensors.get("correction")
-    return Predictor(classes, whole, patches, temperature, threshold, patch_weight, *added, correction)
+    classes, answers = list(header["classes"]), map(tensors.get, _ANSWERS)
+    return Predictor(classes, whole, patches, temperature, threshold, patch_weight, *added, *answers)
 
 
 def _if_there(bundle: Bundle, role: str, parse: Callable[[bytes], _Part]) -> _Part | None:
