@@ -9,7 +9,8 @@ backbone and the photos of `format_2/`.
 import json
 import shutil
 import sys
-from dataclasses import replacefrom pathlib import Path
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
