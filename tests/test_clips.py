@@ -88,7 +88,8 @@ def test_hdr_is_shown_in_ordinary_colors(tmp_path):
     high = 0.17883277 * np.log(np.maximum(12 * light - 0.28466892, 1e-9)) + 0.55991073
     stored = Image.fromarray(np.uint8(255 * np.where(light <= 1 / 12, np.sqrt(3 * light), high)))
     tags = {"pix_fmt": "yuv420p10le", "color_trc": 18, "color_primaries": 9, "colorspace": 9}
-    (frame,) = frames_of(film(tmp_path / "a.mov", [stored], codec="libx265", **tags))
+    still = [stored] * 3  # With fewer frames, x265 leaves their decoding times unset.
+    (frame,) = frames_of(film(tmp_path / "a.mov", still, codec="libx265", **tags))
     assert shows(frame, VIEWS[0], within=9) and not shows(frame, stored, within=18)
 
 

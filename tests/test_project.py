@@ -135,7 +135,7 @@ def test_the_site_is_staged_without_nbdevs_directives(tmp_path):
 def test_the_readme_example_runs(job, tmp_path, monkeypatch):
     for ours, theirs in [("catalog", "catalog"), ("pool", "photos")]:
         shutil.copytree(job / ours, tmp_path / theirs)
-    shutil.copy(job / "test/0000.jpg", tmp_path / "shelf.jpg")
+    shutil.copy(job / "test/0000.jpg", tmp_path / "photo.jpg")
     monkeypatch.chdir(tmp_path)
     exec(
         re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1], {}
