@@ -25,6 +25,18 @@ def test_predict_agrees_with_evaluate(cli, job, tmp_path):
     assert result["accuracy"] == right / 36 > 0.9
 
 
+def test_the_printed_threshold_accepts_the_printed_share_of_the_table(cli, job, tmp_path):
+    rows = list(csv.DictReader(cli("predict", job / "model", job / "test").out.splitlines()))
+    rows.sort(key=lambda row: -float(row["confidence"]))
+    wrong = rows[4]["label_2"]  # So only the four surest are 99% right.
+    lines = [f"{row['path']},{wrong if at == 4 else row['label']}" for at, row in enumerate(rows)]
+    (tmp_path / "truth.csv").write_text("\n".join(["path,label", *lines]))
+    last = cli("evaluate", job / "model", tmp_path / "truth.csv").out.splitlines()[-1]
+    threshold = float(last.split()[-1])
+    accepted = sum(float(row["confidence"]) >= threshold for row in rows)
+    assert accepted <= 4 and f"99% precision: {accepted / 36:.1%} of" in last
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_fit_in_either_precision_recognizes_the_drawn_products(cli, job, tmp_path, precision):
     exact = ["--precision", precision]

@@ -121,7 +121,8 @@ def _fit(
 def _prediction_cells(result: "Prediction | InputError") -> list[object]:
     if isinstance(result, InputError):
         return ["", "", "false", "", "", "", "", str(result)]
-    cells: list[object] = [result.label, round(result.confidence, 4), str(result.known).lower()]
+    # Not rounded: many confidences crowd near 1, and a threshold from `evaluate` may fall among them.
+    cells: list[object] = [result.label, result.confidence, str(result.known).lower()]
     cells += [cell for label, confidence in result.alternatives for cell in (label, round(confidence, 4))]
     return cells + [""] * (8 - len(cells))
 

@@ -78,7 +78,7 @@ def format_accepted(result: dict[str, Any]) -> list[str]:
     """Return a line for each precision of an evaluation, with the share accepted and the threshold."""
     lines = []
     for level, row in result.get("accepted", {}).items():
-        some = row["share"] and f"{row['share']:.1%} of the pictures, from confidence {row['confidence']:.4f}"
+        some = row["share"] and f"{row['share']:.1%} of the pictures, from confidence {row['confidence']}"
         lines.append(f"Accepted at {float(level):.0%} precision: {some or 'none'}")
     return lines
 
