@@ -79,6 +79,14 @@ def test_find_lists_counts_and_draws_each_photo_and_names_a_damaged_one(cli, she
     assert {path.name for path in (tmp_path / "drawn").iterdir()} == {"0.found.jpg", "0-2.found.jpg"}
 
 
+def test_a_second_search_leaves_out_the_drawings_of_the_first(cli, shelves, tmp_path):
+    draw_shelf(3, 1, 2)[0].save(tmp_path / "aisle.jpg")
+    first, second = (cli("find", shelves / "model", tmp_path, "--draw", tmp_path / "drawn") for _ in "12")
+    assert second.out == first.out and "aisle.found.jpg" in second.err
+    assert [path.name for path in (tmp_path / "drawn").iterdir()] == ["aisle.found.jpg"]
+    assert "aisle.found.jpg" in cli("find", shelves / "model", tmp_path / "drawn").out
+
+
 def test_a_threshold_keeps_the_candidates_of_that_confidence(model, shelves):
     every = model.find(shelves / "test", threshold=0)[0].products
     middle = (every[1].confidence + every[2].confidence) / 2
