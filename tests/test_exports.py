@@ -212,6 +212,14 @@ def test_labels_from_a_dictionary_an_enum_and_floats(tmp_path):
     assert repr(read_labeled(paths, [1, 1.0, 2]).labels) == "[1, 1, 2]"
 
 
+@pytest.mark.parametrize("twin", ["green\xa0tea", "green  tea", "green tea\u200b", "\u200egreen tea"])
+def test_labels_that_differ_only_in_what_cannot_be_seen_are_named(twin):
+    pictures = [Image.new("RGB", (8, 8), color) for color in ("red", "green", "blue")]
+    with pytest.warns(InputWarning, match="look the same") as caught:
+        assert len({*read_labeled(pictures, ["green tea", twin, "greentea"]).labels}) == 3
+    assert repr(twin) in str(caught[0].message) and "greentea" not in str(caught[0].message)
+
+
 def test_a_data_frame_is_a_manifest(tmp_path):
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame({"Path": sorted(write(tmp_path, shots()).iterdir()), "label": [0, None, 2]})

@@ -126,6 +126,14 @@ def _plain(label: Any) -> Any:
     return normalize("NFC", label) if isinstance(label, str) else label
 
 
+def _twins(labels: Iterable[Label]) -> list[str]:
+    """The labels that differ from another only in their spaces or in invisible marks."""
+    by_look = defaultdict(list)
+    for label in sorted({*map(str, labels)}):
+        by_look["".join(filter(str.isprintable, " ".join(label.split()))).strip()].append(repr(label))
+    return [" and ".join(same) for same in by_look.values() if len(same) > 1]
+
+
 def read_labeled(source: Source | Labeled, labels: Iterable[Any] | None = None) -> Labeled:
     """Read a labeled folder, manifest or archive, or pair any pictures with `labels` in the same order."""
     if isinstance(source, Labeled):
@@ -145,5 +153,7 @@ def read_labeled(source: Source | Labeled, labels: Iterable[Any] | None = None) 
         warn(f"skipped, as they have no label: {first_few(blank, 10)}")
     if spoiled := sorted({x for x in kept if re.fullmatch(r"\d([.,]\d+)?E\+\d+|\d+\.0", str(x))}):
         warn(f"a spreadsheet seems to have rewritten these labels as numbers: {first_few(spoiled, 5)}")
+    if twins := _twins(kept):
+        warn(f"labels that look the same count as different products: {first_few(twins, 5)}")
     pictures = [picture for (picture, _), label in zip(entries, given, strict=True) if label != ""]
     return Labeled([*map(as_clip, pictures)], kept, origin if labels is None else "")

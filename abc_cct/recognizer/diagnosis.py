@@ -165,7 +165,7 @@ def try_on(predictor: Predictor, labeled: Labeled, embedder: Embedder, record: R
     """Recognize each labeled photo once, and return the trial. Unreadable ones are named and left out."""
     labeled = _distinct(labeled, record)
     if foreign := sorted({*map(str, labeled.labels)} - {*map(str, predictor.classes)}):
-        warn(f"labels that are not in the catalog count as wrong: {first_few(foreign, 10)}")
+        warn(f"labels that are not in the catalog count as wrong: {first_few([*map(repr, foreign)], 10)}")
     rows = []
     results = predictor.recognize(labeled.pictures, embedder, keep=True)
     for label, result in zip(labeled.labels, results, strict=True):
