@@ -129,7 +129,7 @@ def test_the_site_is_staged_without_nbdevs_directives(tmp_path):
     runpy.run_path(ROOT / "tools/build_site.py")["stage"](ROOT, tmp_path / "site")
     pages = {page.name: page.read_text(encoding="utf-8") for page in tmp_path.glob("site/nbs/**/*.ipynb")}
     assert "filename: abc_cct/distances/sets.py" in pages["06_set_distances.ipynb"]
-    assert [name for name, text in pages.items() if re.search(r'"# ?\| ?(export|default_exp)', text)] == []
+    assert [name for name, text in pages.items() if re.search(r'"# ?\| ?(?! |\w[\w-]*: )', text)] == []
 
 
 def test_the_readme_example_runs(job, tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from pathlib import Path
 import nbformat
 
 NBDEV_ONLY = re.compile(r"^# ?\| ?(default_exp .*|notest|slow)$\n?", re.MULTILINE)
+HIDDEN = re.compile(r"^# ?\| ?hide$", re.MULTILINE)
 EXPORT = re.compile(r"^# ?\| ?export\b *(.*)$", re.MULTILINE)
 
 
@@ -27,7 +28,9 @@ def for_quarto(source: Path) -> nbformat.NotebookNode:
 
     for cell in code:
         cell.source = EXPORT.sub(caption, NBDEV_ONLY.sub("", cell.source))
-    notebook.cells = [cell for cell in notebook.cells if cell.source.strip()]
+    notebook.cells = [
+        cell for cell in notebook.cells if cell.source.strip() and not HIDDEN.search(cell.source)
+    ]
     return notebook
 
 
