@@ -143,14 +143,14 @@ def test_a_model_of_the_catalog_alone_takes_an_answer(catalog, photos):
     assert "product-03" in model.changes_.affected and model.score(catalog) == 1
 
 
-def test_an_answer_makes_a_product_that_goes_with_it(job, catalog, photos):
+def test_answers_make_a_product_that_goes_with_them(job, catalog, photos):
     model, test = Recognizer().fit(catalog.take([0, 1]), pool=photos[::2]), read_labeled(job / "test.csv")
     missing = test.only({"product-03"}).pictures
     truth = Recognizer.load(job / "model")
-    question = next(each for each in model.review(3) if truth.predict(each.path) == "product-03")
-    assert model.update(answers={question: "new: product-03"}).changes_.new == ["product-03"]
+    questions = [each for each in model.review(6) if truth.predict(each.path) == "product-03"]
+    assert model.update(answers=dict.fromkeys(questions, "new: product-03")).changes_.new == ["product-03"]
     assert (model.predict(missing) == "product-03").mean() > 0.5
-    assert len(model.update(answers={question: None}).classes_) == 2
+    assert len(model.update(answers=dict.fromkeys(questions)).classes_) == 2
     assert str(model.changes_).endswith("; gone: 'product-03'")
 
 
