@@ -70,6 +70,8 @@ _VARIANTS: dict[str, Callable[[_Setting], Predictor]] = {
     "Learner: none, the pool only whitens": lambda s: s.fit(FastConfig(steps=0)),
     "Learner: Algorithm 1's bags as labels": _bags_as_labels,
     "Learner: means without a metric": lambda s: s.learner(shrinkage=1.0),
+    "Learner: no paths": lambda s: s.learner(path_weight=0.0),
+    "Learner: no caution": lambda s: s.deciding(caution=0),
     "Shares: not balanced": lambda s: s.learner(balance=0.0),
     "Shares: forced even": lambda s: s.learner(balance=1.0),
     "Strangers: everything is labeled": lambda s: s.learner(strangers=False),

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..distances.neighbors import nearest_neighbors
 from ._along_clips import blend_along
+from ._paths import fit_doubts, path_evidence
 from .discriminant import Discriminant, solve
 from ..runtime.blocks import in_blocks
 from ..scoring.fusion import fuse
@@ -22,6 +23,7 @@ from ..scoring.shares import balance
 from ..scoring.strangers import stranger_threshold, vouched
 
 _LONE_THRESHOLD = 0.5  # With one product there is no runner-up, so the gist's cosine must pass this.
+_MOST_FOR_PATHS = 6000  # Paths need a search for neighbors at every step.
 
 # %% ../../nbs/3_beyond/04_self_training.ipynb #7b78d2fe
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class SelfTrainingConfig:
     strangers: bool = True  # Whether photos that seem to show no catalog product stay without a label.
     neighbors: int = 4  # How many of a photo's nearest neighbors can vouch for it.
     gist_weight: float = 0.1  # How much the gist counts against the whole picture.
+    path_weight: float = 0.03  # How much the paths from the catalog count in a belief.
+    caution: float = 0.0  # How far the model stays with the catalog, from 0 to 1. A small pool needs more.
 
 # %% ../../nbs/3_beyond/04_self_training.ipynb #75f34229
 @dataclass(frozen=True)
@@ -74,12 +78,14 @@ class _ViewModel:
 
     def __init__(self, view: View, config: SelfTrainingConfig) -> None:
         self.view, self._config = view, config
-        self._anchor_weights = torch.ones(len(view.anchors)) * config.catalog_weight * view.weights
+        self._shrinkage = max(config.shrinkage, config.caution)
+        weight = config.catalog_weight * (1 + config.caution)
+        self._anchor_weights = torch.ones(len(view.anchors)) * weight * view.weights
         self.use(self._solve(view.anchors, view.templates, self._anchor_weights))
 
     def _solve(self, samples: Tensor, templates: Tensor, weights: Tensor) -> Discriminant:
         if self.view.prior is None:
-            return solve(samples, templates, weights, self.view.owners, self._config.shrinkage)
+            return solve(samples, templates, weights, self.view.owners, self._shrinkage)
         ours = torch.isin(templates, self.view.templates)
         return self.view.prior.absorbed(samples[ours], templates[ours], weights[ours])
 
@@ -88,24 +94,46 @@ class _ViewModel:
         self._template_scores = discriminant.template_scores(self.view.tokens)
         self.discriminant = discriminant
         if self._config.baseline:
-            self.discriminant = discriminant.with_baseline(self._template_scores)
+            handicaps = discriminant.with_baseline(self._template_scores).baseline
+            self.discriminant = replace(discriminant, baseline=(1 - self._config.caution) * handicaps)
 
     def scores(self) -> Tensor:
         return self.discriminant.class_scores(self._template_scores)
+
+    def _best_templates(self, labels: Tensor) -> Tensor:
+        """Return, for each photo, the template of its label that it matches best."""
+        owners = self.view.owners
+
+        def best_of_class(scores: Tensor, labels: Tensor) -> Tensor:
+            return scores.masked_fill(owners != labels[:, None], -torch.inf).argmax(dim=1)
+
+        one_each = owners.equal(torch.arange(len(owners)))
+        return labels if one_each else in_blocks(best_of_class, self._template_scores, labels)
 
     def refit(self, pool_labels: Tensor, pool_weights: Tensor) -> None:
         """Solve again, on the catalog and the photos whose label is not -1."""
         view, labels = self.view, pool_labels[self.view.rows]
         used = labels >= 0
-
-        def best_of_class(scores: Tensor, labels: Tensor) -> Tensor:
-            return scores.masked_fill(view.owners != labels[:, None], -torch.inf).argmax(dim=1)
-
-        one_each = view.owners.equal(torch.arange(len(view.owners)))
-        templates = (labels if one_each else in_blocks(best_of_class, self._template_scores, labels))[used]
+        templates = self._best_templates(labels)[used]
         samples = torch.cat([view.anchors, self.discriminant.matched(view.tokens[used], templates)])
         weights = torch.cat([self._anchor_weights, view.learning * pool_weights[view.rows][used]])
         self.use(self._solve(samples, torch.cat([view.templates, templates]), weights))
+
+    def add_doubts(self, guesses: Tensor, is_certain: Tensor) -> None:
+        """Give the discriminant its doubts. Copies of the catalog, which weigh less, are left out."""
+        view, model = self.view, self.discriminant
+        own, templates = (
+            torch.ones(len(view.anchors)) * view.weights >= 1,
+            self._best_templates(guesses[view.rows]),
+        )
+        samples = torch.cat([view.anchors[own], model.matched(view.tokens, templates)])
+        templates, is_seed = (
+            torch.cat([view.templates[own], templates]),
+            torch.cat([own[own], is_certain[view.rows]]),
+        )
+        self.discriminant = replace(
+            model, doubts=fit_doubts(samples, templates, is_seed, model.metric, self._shrinkage)
+        )
 
 # %% ../../nbs/3_beyond/04_self_training.ipynb #3c5ff353
 class SelfTrainer:
@@ -136,6 +164,7 @@ class SelfTrainer:
         everything = torch.cat([whole.tokens, whole.anchors])[:, 0]
         self._neighbors = nearest_neighbors(everything, config.neighbors)[: len(whole.tokens)]
         self.labels = torch.full((len(whole.tokens),), -1)
+        self._given = self.labels.index_copy(0, self._answered, self._answers)
         self._update_beliefs()
 
     @property
@@ -143,8 +172,7 @@ class SelfTrainer:
         """The discriminants of whole pictures, of patches and of the gist, without those that it lacks."""
         return [model.discriminant for model in self._models]
 
-    def _update_beliefs(self) -> None:
-        self._beliefs = torch.empty(0)  # Frees the old ones first.
+    def _evidence(self) -> Tensor:
         evidence = self._whole.scores()  # (pool, classes)
         if self._gist:
             evidence.lerp_(self._gist.scores(), self._config.gist_weight)
@@ -152,7 +180,28 @@ class SelfTrainer:
             rows = self._patches.view.rows
             weights = self._config.patch_weight * self._clutter[rows]
             evidence[rows] = fuse(evidence[rows], self._patches.scores(), weights)
-        blended = blend_along(evidence, self._whole.view.tokens[:, 0], self._links)
+        return evidence
+
+    def _with_paths(self, evidence: Tensor) -> Tensor:
+        view, (photos, classes) = self._whole.view, evidence.shape
+        if not (self._config.path_weight and 0 < photos <= _MOST_FOR_PATHS - len(view.anchors)):
+            return evidence
+        features = self.discriminants[0].transform(torch.cat([view.tokens, view.anchors]))[:, 0]
+        paths = path_evidence(features, torch.cat([self._given, view.owners[view.templates]]), classes)
+        return evidence + self._config.path_weight * paths[:photos]
+
+    def _add_doubts(self) -> None:
+        """Give doubts to the discriminants of whole pictures and of patches, after the last step."""
+        named = self._given >= 0
+        guesses = torch.where(named, self._given, self._evidence().argmax(dim=1))
+        for model in (self._whole, self._patches):
+            if model and len(model.view.rows):
+                model.add_doubts(guesses, named)
+
+    def _update_beliefs(self) -> None:
+        self._beliefs = torch.empty(0)  # Frees the old ones first.
+        evidence = self._evidence()
+        blended = blend_along(self._with_paths(evidence), self._whole.view.tokens[:, 0], self._links)
         self._beliefs = balance(blended, self._config.balance, self._config.belief_temperature)
         self.threshold = stranger_threshold(evidence)
         if self._gist and evidence.shape[1] == 1:

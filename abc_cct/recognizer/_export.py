@@ -52,7 +52,7 @@ class _OnePicture(nn.Module):
         square, predictor = letterbox_tensor(picture, self.backbone.size), self.predictor
         summaries, patches = _describe(self.backbone, square[None], self.stage, self.depth)
         summaries, patches = summaries.half().float(), patches.half().float()  # As features are stored.
-        by_patches = predictor.patches.scores(patches.flatten(0, 2)) if predictor.patches else None
+        by_patches = predictor.patches._read_grid(patches[0]) if predictor.patches else None
         found = predictor._judge(summaries, clutter_tensor(picture)[None], by_patches)
         return (found.scores[0] / predictor.temperature).softmax(dim=0), found.excess[0] > 0
 

@@ -49,13 +49,15 @@ def judge(predictor: Predictor, memory: Memory, photos: Embedded) -> _Judgment:
     if predictor.patches and len(rows):
         scored, pictures = predictor.patches._scored, cluttered(photos)
         if new := [each for each in pictures if each.digest not in scored]:
-            scored.update(
-                zip(
-                    (each.digest for each in new), predictor.patches._scores(memory.patches(new)), strict=True
-                )
-            )
-        found = torch.stack([scored[each.digest] for each in pictures])
-        by_patches = torch.zeros(len(photos), len(predictor.classes)).index_copy_(0, rows, found)
+            read = zip(*predictor.patches._read(memory.patches(new)), strict=True)
+            scored.update(zip((each.digest for each in new), read, strict=True))
+        scores, doubts = (
+            torch.stack(each) for each in zip(*(scored[x.digest] for x in pictures), strict=True)
+        )
+        by_patches = (
+            torch.zeros(len(photos), len(predictor.classes)).index_copy_(0, rows, scores),
+            torch.zeros(len(photos)).index_copy_(0, rows, doubts),
+        )
     return predictor._judge(photos.summaries, photos.clutter, by_patches)
 
 

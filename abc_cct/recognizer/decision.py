@@ -20,8 +20,9 @@ _TITLES = {
     "gist": "Weight of the gist",
     "patches": "Weight of patches",
     "strangers": "Leave out strangers",
+    "caution": "Caution",
 }
-_WEIGHTS = ("gist", "patches")
+_WEIGHTS = ("gist", "patches", "caution")
 
 # %% ../../nbs/internals/recognizer/decision.ipynb #d3782817
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Decision:
     patches: float | None = None
     strangers: bool = True
     reasons: Mapping[str, str] = field(default_factory=dict, repr=False)
+    caution: float = 0.0
 
     def choosing(self, name: str, value: Any, reason: str, given: Mapping[str, Any]) -> "Decision":
         """Return a copy with one more choice made. A value that the user has `given` overrules it."""

@@ -30,7 +30,11 @@ _AXES = 4
 
 # %% ../../nbs/internals/recognizer/editing.ipynb #7e1c8b18
 def _templates_at(old: Discriminant, rows: Tensor) -> Discriminant:
-    return Discriminant(old.metric, old.means[rows], old.owners[rows], old.support[rows], old.baseline[rows])
+    means, owners, support, baseline = (
+        each[rows] for each in (old.means, old.owners, old.support, old.baseline)
+    )
+    doubts = None if old.doubts is None else old.doubts[rows]
+    return Discriminant(old.metric, means, owners, support, baseline, doubts)
 
 
 def _keep(evidence: Evidence, kept: Tensor) -> Evidence:
@@ -39,6 +43,8 @@ def _keep(evidence: Evidence, kept: Tensor) -> Evidence:
     axes[0] = True  # A single picture, once centered, has no direction at all.
     owners = torch.searchsorted(kept, left.owners)
     left = replace(left, metric=left.metric[axes][:, axes], means=left.means[..., axes], owners=owners)
+    if left.doubts is not None and not axes.all():  # Patches keep every axis.
+        left = replace(left, doubts=left.doubts[:, pad(axes, (1, 0), value=True)])
     projection = replace(evidence.projection, basis=evidence.projection.basis[:, axes])
     return replace(evidence, projection=projection, discriminant=left)
 
@@ -73,7 +79,8 @@ def _with_templates(old: Discriminant, places: Tensor, owners: Tensor) -> Discri
     """Return the discriminant with empty templates for `owners` after the old ones."""
     means, extra = pad(old.means, (0, 0, 0, 0, 0, len(owners))), (0, len(owners))
     owners = torch.cat([places[old.owners], owners])
-    return Discriminant(old.metric, means, owners, pad(old.support, extra), pad(old.baseline, extra))
+    doubts = None if old.doubts is None else pad(old.doubts, (0, 0, *extra))
+    return Discriminant(old.metric, means, owners, pad(old.support, extra), pad(old.baseline, extra), doubts)
 
 
 def _with_classes(old: Discriminant, places: Tensor, labels: Tensor) -> Discriminant:
@@ -99,7 +106,8 @@ def _grow_whole(
     grown = _with_classes(old.discriminant, places, labels)
     axes = projection.basis.shape[1] - len(grown.metric)
     metric = torch.block_diag(grown.metric, torch.eye(axes) * grown.metric.norm(dim=1).median())
-    prior = replace(grown, metric=metric, means=pad(grown.means, (0, axes)))
+    doubts = None if grown.doubts is None else pad(grown.doubts, (0, axes))
+    prior = replace(grown, metric=metric, means=pad(grown.means, (0, axes)), doubts=doubts)
     view = View.of_whole_pictures(projection(data.catalog.summaries), labels, projection(data.pool.summaries))
     return Evidence(projection, prior), replace(view, owners=prior.owners, prior=prior)
 
@@ -151,7 +159,9 @@ def add_products(
     gist_view = _grow_gist(predictor.gist, places, labels, data) if predictor.gist else None
     patch_weight, gist_weight = predictor.patch_weight, predictor.gist_weight
     config = FastConfig(
-        SelfTrainingConfig(balance=0, baseline=False, patch_weight=patch_weight, gist_weight=gist_weight)
+        SelfTrainingConfig(
+            balance=0, baseline=False, path_weight=0, patch_weight=patch_weight, gist_weight=gist_weight
+        )
     )
     links = neighboring_frames(data.pool.pictures)
     learner = SelfTrainer(view, config.learner, patch_view, data.pool.clutter, gist=gist_view, links=links)

@@ -28,6 +28,7 @@ from ..scoring.projection import Projection
 from ..scoring.trust import _head_start, _merit, standouts
 
 _GIST_IN_CLUTTER, _GIST_FIRST = 0.4, 2.0  # For a model without a pool.
+_USUAL_DOUBT = 0.2  # So much costs a photo nothing.
 
 # %% ../../nbs/internals/recognizer/predictor.ipynb #6dbdc043
 @dataclass(frozen=True)
@@ -48,12 +49,12 @@ class Evidence:
         return self._scores(self._project(tokens)[None])
 
     @cached_property
-    def _scored(self) -> dict[str, Tensor]:
-        """The scores of remembered photos by digest, kept because patches are slow to score."""
+    def _scored(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """The scores and doubts of remembered photos by digest, kept because patches are slow to score."""
         return {}
 
     @cached_property
-    def _doubt(self) -> float:
+    def _gist_head_start(self) -> float:
         return _head_start(self.discriminant.means)
 
     def _project(self, features: Tensor) -> Tensor:
@@ -61,6 +62,14 @@ class Evidence:
 
     def _scores(self, projected: Tensor) -> Tensor:
         return self.discriminant.class_scores(self.discriminant.template_scores(projected))
+
+    def _read(self, projected: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the `(photos, classes)` scores of projected features, and each photo's doubt."""
+        scores = self.discriminant.template_scores(projected)
+        return self.discriminant.class_scores(scores), self.discriminant._doubt(projected, scores)
+
+    def _read_grid(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        return self._read(self._project(patches.flatten(0, 1))[None])
 
     def familiarity(self, summary: Tensor) -> float:
         """Return the share of a photo's summary that the projection explains, from 0 to 1."""
@@ -139,26 +148,29 @@ class Predictor:
         gist, whole = self.gist._project(summaries), self.whole._project(summaries)
         return torch.cat([gist * self.gist_weight**0.5, whole * (1 - self.gist_weight) ** 0.5], dim=1)
 
-    def _judge(self, summaries: Tensor, clutter: Tensor, patch_scores: Tensor | None) -> _Judgment:
-        """Return the judgment of a batch of photos. No photo affects another."""
+    def _judge(
+        self, summaries: Tensor, clutter: Tensor, by_patches: tuple[Tensor, Tensor] | None
+    ) -> _Judgment:
+        """Judge a batch, given any scores and doubts of its patches. No photo affects another."""
         gist_weight = self.gist_weight + _GIST_IN_CLUTTER * ("gist" in self.by_photo) * clutter
         if isinstance(self.whole, LinearEvidence):
-            scores, familiarity = self.whole.scores(summaries), torch.ones_like(clutter)
+            scores, doubt, familiarity = self.whole.scores(summaries), 0 * clutter, torch.ones_like(clutter)
         else:
-            scores = self.whole._scores(self.whole._project(summaries)[:, None])
+            scores, doubt = self.whole._read(self.whole._project(summaries)[:, None])
             familiarity = self.whole.projection.explained(summaries)
         if self.gist:
             scores = scores.lerp(
                 self.gist._scores(self.gist._project(summaries)[:, None]), gist_weight[:, None]
             )
-        if patch_scores is not None:
-            weight = self.patch_weight * clutter
+        if by_patches is not None:
+            (patch_scores, patch_doubt), weight = by_patches, self.patch_weight * clutter
             if self.patches and "patches" in self.by_photo:
                 theirs = _merit(standouts(patch_scores), "patches")
-                others = _merit(_GIST_FIRST * standouts(scores).clamp(min=0) + self.patches._doubt, "gist")
-                weight = weight * theirs / (theirs + others)
-            scores = fuse(scores, patch_scores, weight)
+                lead = _GIST_FIRST * standouts(scores).clamp(min=0) + self.patches._gist_head_start
+                weight = weight * theirs / (theirs + _merit(lead, "gist"))
+            scores, doubt = fuse(scores, patch_scores, weight), doubt.lerp(patch_doubt, weight)
         score, change = scores.amax(dim=1) * (familiarity + gist_weight * (1 - familiarity)), 0 * clutter
+        score = score - 2 * (self.threshold or 0) * (doubt - _USUAL_DOUBT).clamp(min=0)
         if self.reach is not None and self.correction is not None:
             reach = self._looks(summaries) @ self.reach
             scores, change = scores + spread(reach, self.correction[:, :-1]), reach @ self.correction[:, -1]
@@ -171,9 +183,7 @@ class Predictor:
     def predict(self, name: str, photo: Features) -> Prediction:
         """Return the prediction for one photo's features. No other photo can affect it."""
         by_patches = (
-            self.patches.scores(photo.patches.flatten(0, 1))
-            if self.patches and photo.patches is not None
-            else None
+            self.patches._read_grid(photo.patches) if self.patches and photo.patches is not None else None
         )
         found = self._judge(photo.summary[None], torch.tensor([float(photo.clutter)]), by_patches)
         probabilities = (found.scores[0].double() / self.temperature).softmax(dim=0).numpy()

@@ -27,7 +27,7 @@ from ..scenes._finder import Finder
 from ..scoring.projection import Projection
 
 _Part = TypeVar("_Part")
-RECOGNIZER = Format("recognizer", 3, ("predictor", "network", "baseline", "finder", "record", "memory"))
+RECOGNIZER = Format("recognizer", 4, ("predictor", "network", "baseline", "finder", "record", "memory"))
 _KINDS, _ANSWERS = ("whole", "patches", "gist"), ("reach", "correction")
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #64ee2e99

@@ -31,6 +31,7 @@ from ..scoring.trust import project_gist, share_trust, standouts
 
 _SAMPLE = 256  # The pool is in the order of its digests, so its first photos are a random sample.
 _DENSE = 12  # With so many photos a product, copies of the catalog cost accuracy.
+_HALF_CAUTION = 100  # A pool of so many photos has a caution of one half.
 _LEAST_BY_GIST, _LEAST_STANDOUT = 0.35, 0.2
 _LEAST_PATCH_WEIGHT = 0.02  # Below this, patches would cost time and change nothing.
 
@@ -160,6 +161,8 @@ def _weigh(views: Views, decision: Decision, given: Mapping[str, Any]) -> Views:
         is_far = len(views.data.classes) > 1 and views.gist is not None and views.gist[1].learning > 0.5
         reason = f"the photos are {'too unlike' if is_far else 'enough like'} the catalog to tell them"
         decision = decision.choosing("strangers", not is_far, reason, given)
+        caution = _HALF_CAUTION / (_HALF_CAUTION + (photos := len(views.data.pool)))
+        decision = decision.choosing("caution", caution, f"the pool's size is {photos:,}", given)
     has_patches = decision.patches is None or decision.patches >= _LEAST_PATCH_WEIGHT
     return replace(views, patches=views.patches if has_patches else None, decision=decision)
 

@@ -17,7 +17,7 @@ def confidence_temperature(
 ) -> float:
     """Return the softmax temperature that turns a predictor's scores into probabilities."""
     if whitened and gist_weight:
-        return (0.035 + 0.06 * gist_weight) * max(0.75, math.log(classes, 80))
+        return (0.03 + 0.08 * gist_weight) * max(0.75, math.log(classes, 80))
     return 0.05 if whitened and not has_patches else 0.035
 
 
