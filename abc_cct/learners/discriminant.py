@@ -36,7 +36,7 @@ class Discriminant:
 
     `metric` is the matrix W, and `means` is `(templates, parts, dims)` in its space. For each template,
     `owners` has its class, `support` the total weight of its samples, and `baseline` its handicap.
-    Any `doubts` hold each template's linear function for telling strangers: `(templates, 1 + parts * dims)`.
+    Any `suspicions` are a linear function for each template: `(templates, 1 + parts * dims)`.
     """
 
     metric: Tensor
@@ -44,7 +44,7 @@ class Discriminant:
     owners: Tensor
     support: Tensor
     baseline: Tensor
-    doubts: Tensor | None = None
+    suspicions: Tensor | None = None
 
     def transform(self, tokens: Tensor) -> Tensor:
         """Return the `tokens` as unit vectors in the learned metric, in the same shape and precision."""
@@ -100,12 +100,12 @@ class Discriminant:
             found.append(photos.take_along_dim(best[:, :, None], dim=1))
         return torch.cat(found)
 
-    def _doubt(self, tokens: Tensor, template_scores: Tensor) -> Tensor:
-        """Return the doubt that each photo shows the product of its best template, and not a look-alike."""
-        if self.doubts is None:
+    def _suspicion(self, tokens: Tensor, template_scores: Tensor) -> Tensor:
+        """Return the suspicion that each photo shows only a look-alike of its best template."""
+        if self.suspicions is None:
             return torch.zeros_like(template_scores[:, 0])
         best = (template_scores - self.baseline).argmax(dim=1)
-        features, theirs = _unit(self.matched(tokens, best), self.metric).flatten(1), self.doubts[best]
+        features, theirs = _unit(self.matched(tokens, best), self.metric).flatten(1), self.suspicions[best]
         return theirs[:, 0] + (theirs[:, 1:] * features).sum(dim=1)
 
 # %% ../../nbs/3_beyond/03_discriminant.ipynb #49c153e2

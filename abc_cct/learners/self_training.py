@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..distances.neighbors import nearest_neighbors
 from ._along_clips import blend_along
-from ._paths import fit_doubts, path_evidence
+from ._paths import fit_suspicions, path_evidence
 from .discriminant import Discriminant, solve
 from ..runtime.blocks import in_blocks
 from ..scoring.fusion import fuse
@@ -119,8 +119,8 @@ class _ViewModel:
         weights = torch.cat([self._anchor_weights, view.learning * pool_weights[view.rows][used]])
         self.use(self._solve(samples, torch.cat([view.templates, templates]), weights))
 
-    def add_doubts(self, guesses: Tensor, is_certain: Tensor) -> None:
-        """Give the discriminant its doubts. Copies of the catalog, which weigh less, are left out."""
+    def add_suspicions(self, guesses: Tensor, is_certain: Tensor) -> None:
+        """Give the discriminant its suspicions. Copies of the catalog, which weigh less, are left out."""
         view, model = self.view, self.discriminant
         own, templates = (
             torch.ones(len(view.anchors)) * view.weights >= 1,
@@ -132,7 +132,7 @@ class _ViewModel:
             torch.cat([own[own], is_certain[view.rows]]),
         )
         self.discriminant = replace(
-            model, doubts=fit_doubts(samples, templates, is_seed, model.metric, self._shrinkage)
+            model, suspicions=fit_suspicions(samples, templates, is_seed, model.metric, self._shrinkage)
         )
 
 # %% ../../nbs/3_beyond/04_self_training.ipynb #3c5ff353
@@ -190,13 +190,13 @@ class SelfTrainer:
         paths = path_evidence(features, torch.cat([self._given, view.owners[view.templates]]), classes)
         return evidence + self._config.path_weight * paths[:photos]
 
-    def _add_doubts(self) -> None:
-        """Give doubts to the discriminants of whole pictures and of patches, after the last step."""
+    def _add_suspicions(self) -> None:
+        """Give suspicions to the discriminants of whole pictures and of patches, after the last step."""
         named = self._given >= 0
         guesses = torch.where(named, self._given, self._evidence().argmax(dim=1))
         for model in (self._whole, self._patches):
             if model and len(model.view.rows):
-                model.add_doubts(guesses, named)
+                model.add_suspicions(guesses, named)
 
     def _update_beliefs(self) -> None:
         self._beliefs = torch.empty(0)  # Frees the old ones first.

@@ -51,12 +51,12 @@ def judge(predictor: Predictor, memory: Memory, photos: Embedded) -> _Judgment:
         if new := [each for each in pictures if each.digest not in scored]:
             read = zip(*predictor.patches._read(memory.patches(new)), strict=True)
             scored.update(zip((each.digest for each in new), read, strict=True))
-        scores, doubts = (
+        scores, suspicions = (
             torch.stack(each) for each in zip(*(scored[x.digest] for x in pictures), strict=True)
         )
         by_patches = (
             torch.zeros(len(photos), len(predictor.classes)).index_copy_(0, rows, scores),
-            torch.zeros(len(photos)).index_copy_(0, rows, doubts),
+            torch.zeros(len(photos)).index_copy_(0, rows, suspicions),
         )
     return predictor._judge(photos.summaries, photos.clutter, by_patches)
 

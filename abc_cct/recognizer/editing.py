@@ -33,8 +33,8 @@ def _templates_at(old: Discriminant, rows: Tensor) -> Discriminant:
     means, owners, support, baseline = (
         each[rows] for each in (old.means, old.owners, old.support, old.baseline)
     )
-    doubts = None if old.doubts is None else old.doubts[rows]
-    return Discriminant(old.metric, means, owners, support, baseline, doubts)
+    suspicions = None if old.suspicions is None else old.suspicions[rows]
+    return Discriminant(old.metric, means, owners, support, baseline, suspicions)
 
 
 def _keep(evidence: Evidence, kept: Tensor) -> Evidence:
@@ -43,8 +43,8 @@ def _keep(evidence: Evidence, kept: Tensor) -> Evidence:
     axes[0] = True  # A single picture, once centered, has no direction at all.
     owners = torch.searchsorted(kept, left.owners)
     left = replace(left, metric=left.metric[axes][:, axes], means=left.means[..., axes], owners=owners)
-    if left.doubts is not None and not axes.all():  # Patches keep every axis.
-        left = replace(left, doubts=left.doubts[:, pad(axes, (1, 0), value=True)])
+    if left.suspicions is not None and not axes.all():  # Patches keep every axis.
+        left = replace(left, suspicions=left.suspicions[:, pad(axes, (1, 0), value=True)])
     projection = replace(evidence.projection, basis=evidence.projection.basis[:, axes])
     return replace(evidence, projection=projection, discriminant=left)
 
@@ -79,8 +79,10 @@ def _with_templates(old: Discriminant, places: Tensor, owners: Tensor) -> Discri
     """Return the discriminant with empty templates for `owners` after the old ones."""
     means, extra = pad(old.means, (0, 0, 0, 0, 0, len(owners))), (0, len(owners))
     owners = torch.cat([places[old.owners], owners])
-    doubts = None if old.doubts is None else pad(old.doubts, (0, 0, *extra))
-    return Discriminant(old.metric, means, owners, pad(old.support, extra), pad(old.baseline, extra), doubts)
+    suspicions = None if old.suspicions is None else pad(old.suspicions, (0, 0, *extra))
+    return Discriminant(
+        old.metric, means, owners, pad(old.support, extra), pad(old.baseline, extra), suspicions
+    )
 
 
 def _with_classes(old: Discriminant, places: Tensor, labels: Tensor) -> Discriminant:
@@ -106,8 +108,8 @@ def _grow_whole(
     grown = _with_classes(old.discriminant, places, labels)
     axes = projection.basis.shape[1] - len(grown.metric)
     metric = torch.block_diag(grown.metric, torch.eye(axes) * grown.metric.norm(dim=1).median())
-    doubts = None if grown.doubts is None else pad(grown.doubts, (0, axes))
-    prior = replace(grown, metric=metric, means=pad(grown.means, (0, axes)), doubts=doubts)
+    suspicions = None if grown.suspicions is None else pad(grown.suspicions, (0, axes))
+    prior = replace(grown, metric=metric, means=pad(grown.means, (0, axes)), suspicions=suspicions)
     view = View.of_whole_pictures(projection(data.catalog.summaries), labels, projection(data.pool.summaries))
     return Evidence(projection, prior), replace(view, owners=prior.owners, prior=prior)
 

@@ -81,7 +81,7 @@ def fit_fast(views: Views, config: FastConfig | None = None) -> tuple[Predictor,
     )
     curriculum = feed_pool(learner, data, config)
     if settings.strangers and views.whitened and len(data.classes) > 1:
-        learner._add_doubts()
+        learner._add_suspicions()
 
     whole = Evidence(views.whole[0], learner.discriminants[0])
     patches = (

@@ -28,7 +28,7 @@ from ..scoring.projection import Projection
 from ..scoring.trust import _head_start, _merit, standouts
 
 _GIST_IN_CLUTTER, _GIST_FIRST = 0.4, 2.0  # For a model without a pool.
-_USUAL_DOUBT = 0.2  # So much costs a photo nothing.
+_USUAL_SUSPICION = 0.2  # So much costs a photo nothing.
 
 # %% ../../nbs/internals/recognizer/predictor.ipynb #6dbdc043
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Evidence:
 
     @cached_property
     def _scored(self) -> dict[str, tuple[Tensor, Tensor]]:
-        """The scores and doubts of remembered photos by digest, kept because patches are slow to score."""
+        """What `_read` gave for remembered photos, by digest. Patches are slow to score."""
         return {}
 
     @cached_property
@@ -64,9 +64,9 @@ class Evidence:
         return self.discriminant.class_scores(self.discriminant.template_scores(projected))
 
     def _read(self, projected: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the `(photos, classes)` scores of projected features, and each photo's doubt."""
+        """Return the `(photos, classes)` scores of projected features, and each photo's suspicion."""
         scores = self.discriminant.template_scores(projected)
-        return self.discriminant.class_scores(scores), self.discriminant._doubt(projected, scores)
+        return self.discriminant.class_scores(scores), self.discriminant._suspicion(projected, scores)
 
     def _read_grid(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         return self._read(self._project(patches.flatten(0, 1))[None])
@@ -151,26 +151,30 @@ class Predictor:
     def _judge(
         self, summaries: Tensor, clutter: Tensor, by_patches: tuple[Tensor, Tensor] | None
     ) -> _Judgment:
-        """Judge a batch, given any scores and doubts of its patches. No photo affects another."""
+        """Judge a batch, given any scores and suspicions of its patches. No photo affects another."""
         gist_weight = self.gist_weight + _GIST_IN_CLUTTER * ("gist" in self.by_photo) * clutter
         if isinstance(self.whole, LinearEvidence):
-            scores, doubt, familiarity = self.whole.scores(summaries), 0 * clutter, torch.ones_like(clutter)
+            scores, suspicion, familiarity = (
+                self.whole.scores(summaries),
+                0 * clutter,
+                torch.ones_like(clutter),
+            )
         else:
-            scores, doubt = self.whole._read(self.whole._project(summaries)[:, None])
+            scores, suspicion = self.whole._read(self.whole._project(summaries)[:, None])
             familiarity = self.whole.projection.explained(summaries)
         if self.gist:
             scores = scores.lerp(
                 self.gist._scores(self.gist._project(summaries)[:, None]), gist_weight[:, None]
             )
         if by_patches is not None:
-            (patch_scores, patch_doubt), weight = by_patches, self.patch_weight * clutter
+            (patch_scores, patch_suspicion), weight = by_patches, self.patch_weight * clutter
             if self.patches and "patches" in self.by_photo:
                 theirs = _merit(standouts(patch_scores), "patches")
                 lead = _GIST_FIRST * standouts(scores).clamp(min=0) + self.patches._gist_head_start
                 weight = weight * theirs / (theirs + _merit(lead, "gist"))
-            scores, doubt = fuse(scores, patch_scores, weight), doubt.lerp(patch_doubt, weight)
+            scores, suspicion = fuse(scores, patch_scores, weight), suspicion.lerp(patch_suspicion, weight)
         score, change = scores.amax(dim=1) * (familiarity + gist_weight * (1 - familiarity)), 0 * clutter
-        score = score - 2 * (self.threshold or 0) * (doubt - _USUAL_DOUBT).clamp(min=0)
+        score = score - 2 * (self.threshold or 0) * (suspicion - _USUAL_SUSPICION).clamp(min=0)
         if self.reach is not None and self.correction is not None:
             reach = self._looks(summaries) @ self.reach
             scores, change = scores + spread(reach, self.correction[:, :-1]), reach @ self.correction[:, -1]
