@@ -69,3 +69,25 @@ def test_a_restored_learner_takes_the_same_next_step(rings):
     for learner in (first, second):
         learner.step(torch.arange(230))
     assert torch.equal(first.scores(), second.scores()) and torch.equal(first.features(), second.features())
+
+
+def test_full_caution_learns_no_metric_and_no_handicaps(rings):
+    bold, careful = (SelfTrainer(rings, SelfTrainingConfig(caution=each)) for each in (0, 1))
+    for learner, is_plain in [(bold, False), (careful, True)]:
+        learner.step(torch.arange(230))
+        (model,) = learner.discriminants
+        assert torch.allclose(model.metric, torch.eye(512)) == is_plain == (not model.baseline.any())
+
+
+def test_a_stranger_is_suspected_and_less_so_once_answers_name_it(rings):
+    def suspicion(answers):
+        learner = SelfTrainer(rings, SelfTrainingConfig(strangers=False), answers=answers)
+        for _ in range(3):
+            learner.step(torch.arange(230))
+        learner._add_suspicions()
+        (model,) = learner.discriminants
+        return model._suspicion(rings.tokens, model.template_scores(rings.tokens)).view(23, 10).mean(dim=0)
+
+    unasked = suspicion({})
+    assert unasked[9] > 0.5 and unasked[:9].max() < 0.3
+    assert suspicion({9: 0, 119: 0})[9] < unasked[9] - 0.2

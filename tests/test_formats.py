@@ -2,8 +2,8 @@
 
 Each `format_N/` was written once, by `python tests/test_formats.py FOLDER`, and must never be written again.
 A new format gets a new folder. The backbone is a tiny random network, and the pictures are drawn.
-Formats 2 and 3 changed only the recognizer, so their folders have no comparator. `format_3/` shares the
-backbone and the photos of `format_2/`.
+Later formats changed only the recognizer, so their folders have no comparator. From `format_3/` on, they
+share the backbone and the photos of `format_2/`.
 """
 
 import json
@@ -18,6 +18,7 @@ from PIL import Image
 
 from abc_cct import Comparator, Recognizer
 from abc_cct.comparison.translate import CCTConfig
+from abc_cct.recognizer._learning import judge
 
 pytestmark = pytest.mark.filterwarnings("ignore:the classifier has collapsed")
 STORED = Path(__file__).with_name("format_1")
@@ -64,6 +65,32 @@ def test_format_3_keeps_an_answer_that_overruled_the_model():
     assert [Recognizer.load(each, **EXACT).predict(photo)[0] for each in folders] == ["thé", "007"]
 
 
+def known_scores(model, memory=None):
+    """The score for `known` of each remembered photo. A third of them are strangers."""
+    memory = memory or model._learned.memory
+    return judge(model._learned.predictor, memory, memory.data.pool).score.tolist()
+
+
+def test_format_4_keeps_its_suspicions():
+    folder = STORED.with_name("format_4")
+    model = Recognizer.load(folder / "recognizer", **EXACT)
+    expected = json.loads((folder / "answers.json").read_text())
+    np.testing.assert_allclose(known_scores(model), expected["scores"], atol=0.01)
+    predictor = model._learned.predictor
+    for kind in (predictor.whole, predictor.patches):
+        assert kind.discriminant.suspicions.any()
+        kind.discriminant.suspicions.zero_()
+    assert np.max(np.subtract(known_scores(model), expected["scores"])) > 0.03
+
+
+def test_a_model_without_a_memory_keeps_its_suspicions_through_add_and_remove():
+    model = Recognizer.load(STORED.with_name("format_4") / "recognizer", **EXACT)
+    before, memory = known_scores(model), model._learned.memory
+    model._learned = replace(model._learned, memory=None)
+    model.add([Image.new("RGB", (32, 32), "red")], ["red"]).remove("red")
+    np.testing.assert_allclose(known_scores(model, memory), before, atol=0.01)
+
+
 def test_format_1_answers_the_same_after_it_is_saved_again(tmp_path):
     model = Recognizer.load(STORED / "recognizer", **EXACT)
     model.save(tmp_path / "model")
@@ -105,18 +132,13 @@ def test_a_format_1_translation_goes_on_as_it_began(tmp_path):
 
 def write(folder):
     from abc_cct.data.turntable import draw_turntable
-    from abc_cct.scenes._finder import FinderConfig
 
-    older, job = STORED.with_name("format_2"), draw_turntable(4, views=4)
-    model = Recognizer(backbone=older / "backbone", size=16, **EXACT)
-    model.fit(job.catalog.pictures[:2], ["007", "thé"], scenes=FinderConfig(composed=1, steps=20))
-    model.update(job.pool.pictures[:6], scenes=False).update(answers={older / "photos/2.png": "thé"})
+    job, decide = draw_turntable(3, views=8, shop=True), {"pool": True, "patches": 0.3, "strangers": True}
+    model = Recognizer(backbone=STORED.with_name("format_2") / "backbone", size=16, decide=decide, **EXACT)
+    model.fit(job.catalog.pictures[:2], ["007", "thé"], pool=job.pool.pictures)
+    model._learned = replace(model._learned, record=None, baseline=None)
     model.save(folder / "recognizer")
-    probabilities = model.predict_proba(older / "photos").tolist()
-    (folder / "answers.json").write_text(json.dumps({"probabilities": probabilities}) + "\n")
-    model.update(answers={older / "photos/2.png": "007"})
-    model._learned = replace(model._learned, memory=None, finder=None, baseline=None)
-    model.save(folder / "overruled")
+    (folder / "answers.json").write_text(json.dumps({"scores": known_scores(model)}) + "\n")
 
 
 if __name__ == "__main__":

@@ -96,6 +96,14 @@ def test_a_threshold_keeps_the_candidates_of_that_confidence(model, shelves):
         model.find(shelves / "test", threshold=50)
 
 
+def test_a_threshold_copied_from_a_row_keeps_that_row(cli, shelves):
+    def table(threshold):
+        return cli("find", shelves / "model", shelves / "test", "--threshold", threshold).out.splitlines()[1:]
+
+    for row in table(0)[:3]:
+        assert row in table(row.split(",")[2])
+
+
 def test_a_product_outside_the_catalog_is_listed_and_not_known(model):
     photo, truth = draw_shelf(40, 1, 3, seed=5)
     assert not {*truth.labels} & {*model.classes_}

@@ -40,7 +40,7 @@ _DRAWING = ".found.jpg"
 
 def _rows(scene: "Scene") -> list[list[object]]:
     return [
-        [scene.picture, each.label, round(each.confidence, 4), str(each.known).lower(), *each.box]
+        [scene.picture, each.label, each.confidence, str(each.known).lower(), *each.box]
         for each in scene.products
     ] or [[scene.picture, "", "", "false", "", "", "", ""]]
 

@@ -123,7 +123,7 @@ def _prediction_cells(result: "Prediction | InputError") -> list[object]:
         return ["", "", "false", "", "", "", "", str(result)]
     # Not rounded: many confidences crowd near 1, and a threshold from `evaluate` may fall among them.
     cells: list[object] = [result.label, result.confidence, str(result.known).lower()]
-    cells += [cell for label, confidence in result.alternatives for cell in (label, round(confidence, 4))]
+    cells += [cell for alternative in result.alternatives for cell in alternative]
     return cells + [""] * (8 - len(cells))
 
 # %% ../../nbs/internals/commands/recognizing.ipynb #22e6d9ba
