@@ -91,6 +91,14 @@ def test_a_model_without_a_memory_keeps_its_suspicions_through_add_and_remove():
     np.testing.assert_allclose(known_scores(model, memory), before, atol=0.01)
 
 
+def test_a_product_that_gains_a_picture_without_a_memory_loses_its_suspicions():
+    model = Recognizer.load(STORED.with_name("format_4") / "recognizer", **EXACT)
+    model._learned = replace(model._learned, memory=None)
+    predictor = model.add([Image.new("RGB", (32, 32), "red")], ["007"])._learned.predictor
+    for kind in (predictor.whole.discriminant, predictor.patches.discriminant):
+        assert kind.suspicions.any(dim=1).tolist() == (kind.owners == 1).tolist()
+
+
 def test_format_1_answers_the_same_after_it_is_saved_again(tmp_path):
     model = Recognizer.load(STORED / "recognizer", **EXACT)
     model.save(tmp_path / "model")

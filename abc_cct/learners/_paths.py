@@ -68,8 +68,11 @@ def fit_suspicions(
     share, passed_on, gain = _WHOLE if parts == 1 else _PATCHES
     usual, suspicions = int((~is_seed[used]).sum()) / len(groups), torch.zeros(len(groups), 1 + parts * dims)
     for fold in range(_FOLDS):
-        weights = (templates[used] % _FOLDS != fold) + 1e-6
-        theirs = solve(samples[used], templates[used], weights, torch.arange(len(groups)), shrinkage).metric
+        others = templates[used] % _FOLDS != fold
+        shrunk = shrinkage if (others & ~is_seed[used]).any() else 1  # With no photos, there is no metric.
+        theirs = solve(
+            samples[used], templates[used], others + 1e-6, torch.arange(len(groups)), shrunk
+        ).metric
         for template, rows in list(enumerate(groups))[fold::_FOLDS]:
             seeds, group = is_seed[rows], samples[rows]
             if size := int((~seeds).sum()):

@@ -120,20 +120,15 @@ class _ViewModel:
         self.use(self._solve(samples, torch.cat([view.templates, templates]), weights))
 
     def add_suspicions(self, guesses: Tensor, is_certain: Tensor) -> None:
-        """Give the discriminant its suspicions. Copies of the catalog, which weigh less, are left out."""
-        view, model = self.view, self.discriminant
-        own, templates = (
-            torch.ones(len(view.anchors)) * view.weights >= 1,
-            self._best_templates(guesses[view.rows]),
-        )
-        samples = torch.cat([view.anchors[own], model.matched(view.tokens, templates)])
-        templates, is_seed = (
-            torch.cat([view.templates[own], templates]),
-            torch.cat([own[own], is_certain[view.rows]]),
-        )
-        self.discriminant = replace(
-            model, suspicions=fit_suspicions(samples, templates, is_seed, model.metric, self._shrinkage)
-        )
+        """Give the discriminant its suspicions. Guesses of -1 and copies of the catalog are left out."""
+        view, model, labels = self.view, self.discriminant, guesses[self.view.rows]
+        own, used = torch.ones(len(view.anchors)) * view.weights >= 1, labels >= 0  # Copies weigh less.
+        templates = self._best_templates(labels)[used]
+        samples = torch.cat([view.anchors[own], model.matched(view.tokens[used], templates)])
+        templates = torch.cat([view.templates[own], templates])
+        is_seed = torch.cat([own[own], is_certain[view.rows][used]])
+        found = fit_suspicions(samples, templates, is_seed, model.metric, self._shrinkage)
+        self.discriminant = replace(model, suspicions=found)
 
 # %% ../../nbs/3_beyond/04_self_training.ipynb #3c5ff353
 class SelfTrainer:
@@ -192,11 +187,10 @@ class SelfTrainer:
 
     def _add_suspicions(self) -> None:
         """Give suspicions to the discriminants of whole pictures and of patches, after the last step."""
-        named = self._given >= 0
-        guesses = torch.where(named, self._given, self._evidence().argmax(dim=1))
+        guesses = self._evidence().argmax(dim=1).index_copy(0, self._answered, self._answers)
         for model in (self._whole, self._patches):
-            if model and len(model.view.rows):
-                model.add_suspicions(guesses, named)
+            if model and (guesses[model.view.rows] >= 0).any():
+                model.add_suspicions(guesses, self._given >= 0)
 
     def _update_beliefs(self) -> None:
         self._beliefs = torch.empty(0)  # Frees the old ones first.

@@ -91,6 +91,13 @@ def _with_classes(old: Discriminant, places: Tensor, labels: Tensor) -> Discrimi
     return _templates_at(grown, grown.owners.argsort())
 
 
+def _unsuspected(model: Discriminant, labels: Tensor) -> Discriminant:
+    """Drop the suspicions of these classes, since their new pictures may show what was suspected."""
+    if model.suspicions is None:
+        return model
+    return replace(model, suspicions=model.suspicions * ~torch.isin(model.owners, labels)[:, None])
+
+
 def _grow_gist(old: Evidence, places: Tensor, labels: Tensor, data: TrainingSet[Embedded]) -> View:
     catalog, pool = (each.summaries[:, -len(old.projection.mean) :] for each in (data.catalog, data.pool))
     assert old.shift is not None
@@ -168,8 +175,8 @@ def add_products(
     links = neighboring_frames(data.pool.pictures)
     learner = SelfTrainer(view, config.learner, patch_view, data.pool.clutter, gist=gist_view, links=links)
     record = make_record(replace(data, classes=classes), feed_pool(learner, data, config), learner.labels)
-    whole = replace(whole, discriminant=learner.discriminants[0])
-    patches = predictor.patches and replace(predictor.patches, discriminant=learner.discriminants[1])
+    whole = replace(whole, discriminant=_unsuspected(learner.discriminants[0], labels))
+    patches = patches and replace(patches, discriminant=_unsuspected(learner.discriminants[1], labels))
     gist = predictor.gist and replace(predictor.gist, discriminant=learner.discriminants[-1])
     grown = replace(predictor, classes=classes, whole=whole, patches=patches, gist=gist)
     return _carried(predictor, grown), record
