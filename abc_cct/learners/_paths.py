@@ -16,10 +16,8 @@ from .discriminant import solve
 from ..runtime.blocks import in_blocks
 
 _ROUNDS, _FOLDS = 20, 4
-_WHOLE, _PATCHES = (
-    (1 / 2, 0.99, 1),
-    (1 / 3, 0.9, 1.5),
-)  # The share of a group to link, to pass on, and a gain.
+_WHOLE = 1 / 2, 0.99, 1  # The share of a group to link, the share of flow to pass on, and a gain.
+_PATCHES = 1 / 3, 0.9, 1.5
 _MOST_EACH = 64  # So many photos of a product are enough to trace its paths.
 
 # %% ../../nbs/3_beyond/08_paths.ipynb #5a7c563d
@@ -66,13 +64,12 @@ def fit_suspicions(
     ]
     used, (_, parts, dims) = torch.cat(groups), samples.shape
     share, passed_on, gain = _WHOLE if parts == 1 else _PATCHES
-    usual, suspicions = int((~is_seed[used]).sum()) / len(groups), torch.zeros(len(groups), 1 + parts * dims)
+    kept, kept_templates, is_guess = samples[used], templates[used], ~is_seed[used]
+    usual, suspicions = int(is_guess.sum()) / len(groups), torch.zeros(len(groups), 1 + parts * dims)
     for fold in range(_FOLDS):
-        others = templates[used] % _FOLDS != fold
-        shrunk = shrinkage if (others & ~is_seed[used]).any() else 1  # With no photos, there is no metric.
-        theirs = solve(
-            samples[used], templates[used], others + 1e-6, torch.arange(len(groups)), shrunk
-        ).metric
+        others = kept_templates % _FOLDS != fold
+        shrunk = shrinkage if (others & is_guess).any() else 1  # With no photos, there is no metric.
+        theirs = solve(kept, kept_templates, others + 1e-6, torch.arange(len(groups)), shrunk).metric
         for template, rows in list(enumerate(groups))[fold::_FOLDS]:
             seeds, group = is_seed[rows], samples[rows]
             if size := int((~seeds).sum()):
