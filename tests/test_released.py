@@ -1,43 +1,60 @@
-"""A program that was written against a release keeps working."""
+"""A program that follows a released README or guide keeps working. `released.txt` lists what those show."""
 
-import shutil
-import subprocess
+import inspect
+import re
 from pathlib import Path
+from pkgutil import resolve_name
 
-import griffe
 import pytest
 
-ROOT = Path(__file__).parents[1]
-RELEASES = ["2365793"]
-# These default to what the comparator's `config` says. Passing `True` or `False` means what it always did.
-FOLLOW_THE_CONFIG = {"Comparator.__init__(cross_attention)", "Comparator.__init__(discriminator)"}
+LINES = Path(__file__).with_name("released.txt").read_text(encoding="utf-8").splitlines()
+NAMES = [line for line in LINES if line.startswith("abc_cct.")]
+COMMANDS = [line for line in LINES if line.startswith("abc-cct ")]
 
 
-def breakages(old, new):
-    packages = (griffe.load("abc_cct", search_paths=[each], try_relative_path=False) for each in (old, new))
-    return [
-        text
-        for breakage in griffe.find_breaking_changes(*packages)
-        for text in [breakage.explain()]
-        if not (
-            breakage.kind is griffe.BreakageKind.PARAMETER_CHANGED_DEFAULT
-            and f"{breakage.obj.parent.name}.{breakage.obj.name}({breakage.old_value.name})"
-            in FOLLOW_THE_CONFIG
-        )
-    ]
+def check_calls(function, arguments):
+    """Raise `TypeError` unless the shortest and the longest call bind, by place and by name."""
+    signature = inspect.signature(function)
+    own = ["self"] * ("self" in signature.parameters)
+    by_place, _, by_name = (re.findall(r"\w+=?", each) for each in re.split(r"(\*\w*|$)", arguments)[:3])
+    signature.bind(*own, **{name: 0 for name in by_place + by_name if not name.endswith("=")})
+    by_place, by_name = ([name.rstrip("=") for name in names] for names in (by_place, by_name))
+    bound = signature.bind(*own, *by_place, **{name: name for name in by_name}).arguments
+    if moved := [name for name, value in bound.items() if name != value]:
+        raise TypeError(f"{moved} took the place of another argument")
 
 
-@pytest.mark.parametrize("release", RELEASES)
-def test_released_names_and_arguments_remain(release, tmp_path):
-    subprocess.run(["git", "archive", "-o", tmp_path / "old.zip", release, "abc_cct"], cwd=ROOT, check=True)
-    shutil.unpack_archive(tmp_path / "old.zip", tmp_path)
-    assert breakages(tmp_path, ROOT) == []
+@pytest.mark.parametrize("line", NAMES, ids=lambda line: line.partition("(")[0])
+def test_a_released_name_remains_with_its_arguments(line):
+    name, is_called, arguments = line.partition("(")
+    if is_called:
+        check_calls(resolve_name(name), arguments)
+    else:
+        owner, member = resolve_name(name.rpartition(".")[0]), name.rpartition(".")[2]
+        is_field = member in getattr(owner, "__dataclass_fields__", ())
+        assert hasattr(owner, member) or is_field or f"self.{member} =" in inspect.getsource(owner)
 
 
-def test_the_check_sees_a_lost_module_and_a_renamed_argument(tmp_path):
-    shutil.copytree(ROOT / "abc_cct", tmp_path / "abc_cct")
-    (tmp_path / "abc_cct/runtime/memory.py").unlink()
-    sets = tmp_path / "abc_cct/distances/sets.py"
-    sets.write_text(sets.read_text(encoding="utf-8").replace("wanted", "mask"), encoding="utf-8")
-    found = "\n".join(breakages(ROOT, tmp_path))
-    assert "memory" in found and "wanted" in found
+@pytest.mark.parametrize("line", COMMANDS, ids=lambda line: line.split()[1])
+def test_a_released_command_remains_with_its_flags(line, cli):
+    _, command, *flags = line.split()
+    shown = cli(command, "--help")
+    listed = " ".join(re.findall(r"^  (-.*?)(?:  |$)", shown.out, re.MULTILINE))
+    assert shown.status == 0 and {*flags} <= {*re.findall(r"-[\w-]+", listed)}
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        lambda labels, photos=0, *, pool=0: 0,
+        lambda photos, labels, *, pool=0: 0,
+        lambda photos, names=0, *, pool=0: 0,
+        lambda photos, new=0, labels=0, *, pool=0: 0,
+        lambda photos, labels=0, *, pool=0, new: 0,
+        lambda photos, labels=0: 0,
+    ],
+)
+def test_the_check_sees_a_changed_argument(changed):
+    check_calls(lambda photos, labels=0, new=0, *, pool=0: 0, "photos, labels=, *, pool=")
+    with pytest.raises(TypeError):
+        check_calls(changed, "photos, labels=, *, pool=")
