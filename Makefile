@@ -17,7 +17,7 @@ demo: .venv/has-library
 
 # Everything, with an empty cache. The package is checked while the notebooks run.
 test: style
-	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && export ABC_CCT_CACHE="$$cache" $(TESTING) && \
+	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && export ABC_CCT_CACHE="$$cache" XDG_STATE_HOME="$$cache" $(TESTING) && \
 		$(MAKE) --jobs 2 package test-notebooks && \
 		$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal --durations 15
 

@@ -24,6 +24,7 @@ def common_folder(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(common_folder):
     os.environ.setdefault("ABC_CCT_CACHE", str(common_folder / "cache"))
+    os.environ["XDG_STATE_HOME"] = str(common_folder / "state")
 
 
 @pytest.fixture(scope="module")

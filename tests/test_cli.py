@@ -131,7 +131,7 @@ def test_rank_writes_each_photo_once(cli, job, tmp_path, distance):
         ("reproduce abc-table2 --only nothing", "matches no row"),
         ("predict pool test", "pool is not a recognizer"),
         ("predict model model", "no pictures in model"),
-        ("predict model test -o test.csv", "another kind of table"),
+        ("predict model test -o test.csv", "not written by this command"),
         ("predict model test -o test/0000.jpg", ".csv"),
         ("predict model test --backbone resnet18.a1_in1k", "not the one"),
         ("rank catalog pool --distance angle", "azimuths"),

@@ -104,7 +104,7 @@ def test_a_comparator_ranks_a_pool_from_the_front_to_the_back(cli, job, saved):
         ("translate test.csv pool -o new --backbone resnet18.a1_in1k", "needs a DINOv2 or a ViT"),
         ("translate test.csv pool -o new --learning-rate 0", "learning rate"),
         ("compare {saved} test model", "no pictures in model"),
-        ("compare {saved} test test -o test.csv", "another kind of table"),
+        ("compare {saved} test test -o test.csv", "not written by this command"),
         ("group {saved} catalog --count 3", "below the 3 pictures"),
     ],
 )

@@ -8,7 +8,6 @@ __all__ = ['app', 'LABELED', 'CatalogPath', 'ModelPath', 'ComparatorPath', 'Pict
            'warn_of_faults']
 
 # %% ../../nbs/internals/commands/shared.ipynb #4c2efe8c
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -17,7 +16,8 @@ import typer
 from typer import Argument, Option
 
 from ..runtime.errors import InputError, warn
-from ..runtime.files import check_writable, relative_path, write_atomically
+from ..runtime.files import relative_path
+from ..runtime.outputs import check_output, write_output
 
 if TYPE_CHECKING:
     from abc_cct.data.images import Picture
@@ -50,15 +50,12 @@ Precision = Annotated[
 
 # %% ../../nbs/internals/commands/shared.ipynb #11fe8ca5
 def check_table(output: Path | None, header: str) -> None:
-    """Refuse an `output` that cannot be written, or that holds anything but such a table."""
+    """Refuse an `output` that cannot be written, or that holds anything but such a table, untouched."""
     if output is None:
         return
     if output.is_dir() or output.suffix.lower() != ".csv":
         raise InputError(f"--output must name a .csv file, not {output}")
-    first = (output.read_bytes().splitlines() or [b""])[0].decode(errors="replace") if output.exists() else ""
-    if first and not re.fullmatch(rf"{header}(,([ab]_)?[xy][01])*", first):
-        raise InputError(f"--output {output} holds another kind of table, so it will not be overwritten")
-    check_writable(output.parent)
+    check_output(output, header)
 
 
 def write_table(output: Path | None, header: str, rows: Iterable[Sequence[object]]) -> None:
@@ -83,7 +80,7 @@ def write_table(output: Path | None, header: str, rows: Iterable[Sequence[object
             lines = [[*line, *(box or [""] * 4)] for line, box in zip(lines, boxes, strict=True)]
     table = format_csv(columns, ([*map(written, line)] for line in lines))
     if output:
-        write_atomically(output, table.encode())
+        write_output(output, table.encode(), header)
     else:
         print(table.replace("\r\n", "\n"), end="")
 

@@ -18,7 +18,7 @@ from .collections import Labeled
 from .images import Picture
 from .manifests import format_csv
 from .splits import Job
-from ..runtime.files import write_atomically
+from ..runtime.outputs import write_output
 
 _PALETTE = ["#d1495b", "#edae49", "#00798c", "#30638e", "#f4ecd6", "#66a182", "#2e2a3b", "#e07a2f"]
 _BACKDROP = "#c9ccd1"
@@ -126,7 +126,7 @@ def write_turntable(job: Job, folder: Path) -> None:
         rows = []
         for picture, label in zip(split.pictures, split.labels, strict=True):
             picture.decode().save(jpeg := io.BytesIO(), "JPEG", quality=92)
-            write_atomically(folder / name / picture.name, jpeg.getvalue())
+            write_output(folder / name / picture.name, jpeg.getvalue(), "drawn", seal=False)
             rows.append([f"{name}/{picture.name}", "" if name == "pool" else label, *(picture.angles or ())])
         table = format_csv(["path", "label", "azimuth", "elevation"], rows)
-        write_atomically(folder / f"{name}.csv", table.encode())
+        write_output(folder / f"{name}.csv", table.encode(), "drawn")

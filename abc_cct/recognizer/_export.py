@@ -31,7 +31,7 @@ from ..nets.vit import ViT
 from .predictor import Prediction, Predictor
 from .storage import Model
 from ..runtime.errors import InputError
-from ..runtime.files import check_writable, write_atomically
+from ..runtime.outputs import check_output, write_output
 
 _SIZES = [(224, 224), (348, 464), (401, 150), (81, 97)]
 _TOLERANCE = 0.3  # Of the logarithm of a probability.
@@ -143,7 +143,7 @@ def export_model(model: Model, path: Path) -> float:
     """Write the model as an ONNX file, and return the largest error of a probability in its check."""
     if path.is_dir() or path.suffix.lower() != ".onnx":
         raise InputError(f"the export needs the name of a .onnx file, not {path}")
-    check_writable(path.parent)
+    check_output(path, "export")
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise InputError(f'export needs {", ".join(missing)}: install abc-cct with its extra, as ".[onnx]"')
     in_floats = {key: value for key, value in model.backbone.preprocessing.items() if key != "precision"}
@@ -153,5 +153,5 @@ def export_model(model: Model, path: Path) -> float:
     except torch.onnx.OnnxExporterError as error:
         raise InputError(f"PyTorch cannot export a model with the backbone {model.backbone.name}") from error
     difference = _check(content, model, embedder)
-    write_atomically(path, content)
+    write_output(path, content, "export")
     return difference

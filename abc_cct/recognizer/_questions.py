@@ -23,11 +23,12 @@ from ..data.manifests import format_csv
 from ._answers import NONE_OF_THESE, read_answers
 from ._learning import among, for_fit, judge, memory_of
 from ._memory import Kept, Memory
-from ._question_page import PAGE_START, render_page
+from ._question_page import render_page
 from .predictor import Predictor
 from .storage import Model
 from ..runtime.errors import InputError, InputWarning, check_whole, warn
-from ..runtime.files import check_writable, relative_path, write_atomically
+from ..runtime.files import relative_path
+from ..runtime.outputs import is_replaceable, write_output
 from ..scoring._asking import choose_questions, doubt, margins
 
 _SHOWN = 4
@@ -168,16 +169,15 @@ class Questions:
             return False
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.csv` table or an `.html` page. Only spent questions are overwritten."""
+        """Write a `.csv` table or an `.html` page. Only untouched or spent questions are overwritten."""
         path = Path(path).expanduser()
         if path.is_dir() or (suffix := path.suffix.lower()) not in (".csv", ".html", ".htm"):
             raise InputError(f"questions go into a .csv or an .html file, not {path}")
-        check_writable(path.parent)
-        old = path.read_bytes() if path.exists() else b""
-        if old and not (self._is_spent(path) if suffix == ".csv" else old.startswith(PAGE_START.encode())):
+        is_edited = suffix == ".csv" and not is_replaceable(path, "questions")
+        if is_edited and not self._is_spent(path):
             raise InputError(f"{path} holds unlearned answers or something else, and will not be overwritten")
         text = "\ufeff" + self.table(path.parent) if suffix == ".csv" else self.page(path.parent)
-        write_atomically(path, text.encode(errors="replace"))
+        write_output(path, text.encode(errors="replace"), "questions", spent=is_edited)
 
 
 def ask(model: Model, count: int) -> Questions:

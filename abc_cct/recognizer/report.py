@@ -16,9 +16,9 @@ from markupsafe import Markup
 from .advice import advise
 from .diagnosis import Diagnosis
 from .figures import as_png, plot_pseudo_labels, plot_shares
-from .report_page import REPORT, REPORT_START, SUMMARY
+from .report_page import REPORT, SUMMARY
 from ..runtime.errors import InputError
-from ..runtime.files import check_writable, write_atomically
+from ..runtime.outputs import check_output, write_output
 from ..scenes._marking import as_jpeg
 from ..scenes._scoring import format_finding
 from ..scoring.metrics import format_accepted, format_accuracy
@@ -48,12 +48,10 @@ def summary_html(found: Diagnosis) -> str:
 
 
 def check_report_path(path: Path) -> None:
-    """Raise an `InputError` unless `path` is an HTML file that is new, empty or an earlier report."""
+    """Raise an `InputError` unless `path` is an HTML file that is new, empty or an untouched report."""
     if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report must be an .html file, not {path}")
-    if path.exists() and (content := path.read_bytes()) and not content.startswith(REPORT_START.encode()):
-        raise InputError(f"{path} is not a report, so it will not be overwritten")
-    check_writable(path.parent)
+    check_output(path, "report")
 
 
 def _marked_photos(found: Diagnosis, most: int = 8) -> list[dict[str, Any]]:
@@ -83,4 +81,4 @@ def write_report(found: Diagnosis, path: Path) -> None:
     }
     rows = {str(label): row for row, label in enumerate(found.classes)}
     page = _render(REPORT, found, figures=figures, rows=rows, marked=_marked_photos(found))
-    write_atomically(path, page.encode(errors="replace"))
+    write_output(path, page.encode(errors="replace"), "report")

@@ -19,7 +19,7 @@ from typing import Any
 from filelock import FileLock
 
 from .errors import InputError
-from .files import check_writable, is_partial, sync_folder, write_atomically
+from .files import check_writable, sync_folder, write_atomically
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
 
@@ -109,8 +109,8 @@ class Format:
             sync_folder(folder)
             write_atomically(folder / "model.json", json.dumps(whole, indent=1).encode())
             sync_folder(folder)
-            for path in folder.iterdir():  # The old content, and what killed writers left.
-                if (self._is_data(path.name) and path.name not in files.values()) or is_partial(path):
+            for path in folder.iterdir():
+                if self._is_data(path.name) and path.name not in files.values():
                     path.unlink()
 
     def _read(self, folder: Path) -> Bundle:

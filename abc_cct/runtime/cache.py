@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from .errors import InputError, warn
-from .files import write_atomically
+from .files import remove_partial_files, write_atomically
 
 # %% ../../nbs/internals/runtime/cache.ipynb #6312edd8
 def cache_folder() -> Path:
@@ -123,6 +123,7 @@ class ArrayCache:
     def __init__(self, method: Mapping[str, object]) -> None:
         self._group = hashlib.sha256(json.dumps(method, sort_keys=True).encode()).hexdigest()[:24]
         self._writable, self._opened = True, time.time_ns()
+        self._tidied: set[Path] = set()
 
     def _path(self, digest: str) -> Path:
         return cache_folder() / self._group / digest[:2] / digest[2:]
@@ -145,7 +146,10 @@ class ArrayCache:
         np.save(buffer := io.BytesIO(), array, allow_pickle=False)
         content = buffer.getvalue()
         try:
-            write_atomically(self._path(digest), _checksum(content) + content, durable=False)
+            if (path := self._path(digest)).parent not in self._tidied:
+                self._tidied.add(path.parent)
+                remove_partial_files(path.parent)
+            write_atomically(path, _checksum(content) + content, durable=False)
             evicted = _make_room(4 + len(content), limit)
         except (InputError, OSError) as error:
             self._writable = False

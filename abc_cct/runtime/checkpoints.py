@@ -20,7 +20,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from .errors import InputError, warn
-from .files import check_writable, remove_partial_files, write_atomically
+from .files import check_writable, write_atomically
 
 _FORMAT, _VERSION = "abc-cct checkpoint", 1
 
@@ -95,7 +95,6 @@ class Checkpoint:
     def offer(self, state: Callable[[], Mapping[str, Any]]) -> None:
         """Save the `state` if the last save is old enough."""
         if time.monotonic() - self._saved_at >= self._every:
-            remove_partial_files(self.path)
             write_atomically(self.path, _encode(self._job, state()))
             self._saved_at = time.monotonic()
 

@@ -17,7 +17,7 @@ from ..data.collections import Labeled
 from ..data.images import Picture
 from ..data.manifests import format_csv
 from ..data.turntable import Product
-from ..runtime.files import write_atomically
+from ..runtime.outputs import write_output
 
 # %% ../../nbs/internals/scenes/drawn.ipynb #53632e2c
 def draw_shelf(
@@ -48,8 +48,8 @@ def write_shelves(shelves: Sequence[tuple[Image.Image, Labeled]], folder: Path) 
     rows = []
     for number, (photo, truth) in enumerate(shelves):
         photo.save(jpeg := io.BytesIO(), "JPEG", quality=92)
-        write_atomically(folder / f"{number}.jpg", jpeg.getvalue())
+        write_output(folder / f"{number}.jpg", jpeg.getvalue(), "drawn", seal=False)
         for picture, label in zip(truth.pictures, truth.labels, strict=True):
             rows.append([f"{folder.name}/{number}.jpg", label, *(picture.box or ())])
     table = format_csv(["path", "label", "x0", "y0", "x1", "y1"], rows)
-    write_atomically(folder.with_suffix(".csv"), table.encode())
+    write_output(folder.with_suffix(".csv"), table.encode(), "drawn")
