@@ -7,39 +7,35 @@ __all__ = ['NONE_OF_THESE', 'Answers', 'read_answers']
 
 # %% ../../nbs/internals/recognizer/answers.ipynb #ec51936a
 import os
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from math import isclose
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
-from unicodedata import normalize
+from typing import Any, TypeAlias
 
+from ..data._clips import as_clip
 from ..data._tables import open_table
 from ..data.collections import Label
-from ..data.images import Picture, UnreadablePictureError
+from ..data.images import Picture
 from ..data.manifests import _box, box_columns
-from ._memory import Kept, Memory, located
-from ._names import find_product
-from ..runtime.errors import InputError, warn
+from ._locating import Locator, Row
+from ._memory import Memory
+from ._names import could_be, find_product
+from .predictor import Prediction
+from ..runtime.errors import InputError, first_few, warn
 from ..scenes._scoring import IGNORE, OTHER
 
 NONE_OF_THESE = "none of these"
 Answers: TypeAlias = str | os.PathLike[str] | Mapping[Any, Label | None]
 
 # %% ../../nbs/internals/recognizer/answers.ipynb #c8785c10
-class _Row(NamedTuple):
-    where: str
-    photo: Picture
-    written: str  # The path as it was given.
-    label: Label | None
-
-
-def _rows(answers: Answers) -> Iterator[_Row]:
+def _rows(answers: Answers) -> Iterator[Row]:
     if isinstance(answers, Mapping):
         for key, label in answers.items():
-            photo = Picture.of(getattr(key, "photo", key))
-            yield _Row(photo.name, photo, photo.name, label)
+            photo = as_clip(Picture.of(getattr(key, "photo", key)))
+            yield Row(photo.name, photo, photo.name, label, {})
     elif isinstance(answers, str | os.PathLike):
         path = Path(answers).expanduser()
         table = open_table(str(path), path, ["path"])
@@ -48,69 +44,64 @@ def _rows(answers: Answers) -> Iterator[_Row]:
             if cells["label"]:
                 if not (written := cells["path"].replace("\\", "/")):
                     raise InputError(f"{where}: the path is blank")
-                photo = Picture.of(path.parent.resolve() / written)
-                yield _Row(where, replace(photo, box=_box(cells, boxes, where)), written, cells["label"])
+                photo = replace(Picture.of(path.parent.resolve() / written), box=_box(cells, boxes, where))
+                yield Row(where, as_clip(photo), written, cells["label"], cells)
     else:
         raise InputError(f"answers must be a CSV's path or a dictionary, not {type(answers).__name__}")
 
+# %% ../../nbs/internals/recognizer/answers.ipynb #a2f329e4
+def _is_answer(row: Row, product: Label, overrules: bool, predict: Callable[[], Prediction]) -> bool:
+    """Return whether a person confirmed this `product` in a row of predictions, or wrote it there."""
+    known = row.cells["known"].lower()  # If a spreadsheet translated the word, the model's own stands.
+    if not overrules and (known == "true" or (known != "false" and predict().known)):
+        return True
+    if product == (now := predict()).label:
+        return False
+    if any(could_be([product], row.cells.get(column, "")) for column in ("label_2", "label_3")):
+        return True
+    with suppress(ValueError):
+        if isclose(float(row.cells["confidence"].replace(",", ".")), now.confidence, rel_tol=1e-3):
+            return True
+    raise InputError(
+        f"{row.where}: {row.label!r} could be your answer or an earlier guess of the model: "
+        "clear the label if it is a guess, or else clear the row's 'known'"
+    )
 
-def _parts(path: str) -> tuple[str, ...]:
-    """Return a path's parts, with their accents composed, which those from macOS may not be."""
-    return Path(normalize("NFC", path)).parts
-
-
-def _photo(row: _Row, remembered: Sequence[Picture]) -> Picture:
-    """Return the photo that a row means, given the `remembered` ones with its file name."""
-    if not isinstance(row.photo.source, Path) or isinstance(row.photo, Kept):
-        return row.photo
-    namesakes = [each for each in remembered if each.box == row.photo.box]
-    place, exists = located(row.photo.name), row.photo.source.is_file()
-    for each in namesakes:
-        if each.name == place:
-            with suppress(UnreadablePictureError):
-                if row.photo.digest != each.digest:
-                    warn(
-                        f"{row.written} has changed since it was learned, and the answer is for the old photo"
-                    )
-            return each
-    if not row.photo.box and any(each.name == place or not (exists or namesakes) for each in remembered):
-        raise InputError(f"{row.where}: {row.written} was learned as boxes, so its answer needs x0,y0,x1,y1")
-    tail = tuple(part for part in _parts(row.written) if part != "..")
-    if exists:
-        alike = [each for each in namesakes if _parts(each.name)[-len(tail) :] == tail]
-        if alike and row.photo.digest not in {each.digest for each in alike}:
-            raise InputError(f"{row.where}: {row.written} could be {place} or {alike[0].name}")
-        return row.photo
-    for length in range(len(tail), 0, -1):
-        if found := [each for each in namesakes if _parts(each.name)[-length:] == tail[-length:]]:
-            if len(found) > 1:
-                raise InputError(f"{row.where}: {row.written} could be {found[0].name} or {found[1].name}")
-            if length == len(tail) or Path(row.written).is_absolute() or length > 1:
-                return found[0]
-    raise InputError(f"{row.where}: {row.written} is neither a file nor a photo that the model remembers")
-
-
+# %% ../../nbs/internals/recognizer/answers.ipynb #b1d27dfe
 def read_answers(
-    answers: Answers, memory: Memory, classes: Sequence[Label]
+    answers: Answers,
+    memory: Memory,
+    classes: Sequence[Label],
+    recognize: Callable[[Picture], Prediction] | None = None,
 ) -> tuple[list[tuple[Picture, Label | None]], list[Picture]]:
-    """Return each answered photo with its product or `None`, and the photos that were passed with a `?`."""
-    namesakes, products = defaultdict(list), [*classes]
-    for picture in memory.data.pool.pictures:
-        namesakes[_parts(picture.name)[-1:]].append(picture)
-    given, passed = list[tuple[Picture, Label | None]](), []
+    """Return each answered photo with its product or `None`, and the photos that were passed with a `?`.
+
+    A table of predictions needs the model's way to `recognize` a photo.
+    """
+    locator, products = Locator(memory), [*classes]
+    given, passed, guesses = list[tuple[Picture, Label | None]](), list[Picture](), []
     for row in _rows(answers):
-        word = "" if row.label in products else " ".join(str(row.label).lower().split()).removesuffix(".")
-        if word == IGNORE:
-            continue
-        photo = _photo(row, namesakes[_parts(row.written)[-1:]])
+        word = None if row.label in products else " ".join(str(row.label).lower().split()).removesuffix(".")
         if word == "?":
-            passed.append(photo)
+            passed += locator.photos(row, word)
         elif row.label is None or word in (NONE_OF_THESE, "none", OTHER):
-            given.append((photo, None))
-        elif str(row.label).strip():
-            given.append((photo, label := find_product(products, row.label, row.where)))
+            given += [(photo, None) for photo in locator.photos(row, None)]
+        elif word not in ("", IGNORE):
+            photos = locator.photos(row, label := find_product(products, row.label, row.where))
+            overrules = memory.answers.get(photos[0].digest, label) != label
+            is_predicted = "confidence" in row.cells and row.cells.get("known") and label in classes
+            if (
+                recognize
+                and is_predicted
+                and not _is_answer(row, label, overrules, partial(recognize, photos[0]))
+            ):
+                guesses.append(row.written)
+                continue
+            given += [(photo, label) for photo in photos]
             products += [label] * (label not in products)
-    if not given and not passed:
+    if guesses:
+        warn(f"not taken as answers, as they hold the model's own unsure guess: {first_few(guesses, 3)}")
+    elif not given and not passed:
         warn("the answers have no label filled in")
     return given, passed
 

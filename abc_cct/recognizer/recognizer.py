@@ -174,7 +174,9 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
             raise InputError("update needs a pool, answers or both")
         _check_not_answers(pool)
         given, passed = (
-            ([], []) if answers is None else read_answers(answers, memory, model.predictor.classes)
+            ([], [])
+            if answers is None
+            else read_answers(answers, memory, model.predictor.classes, self._recognize_one)
         )
         if not (photos := [] if pool is None else stills(read_unlabeled(pool))) and pool is not None:
             warn("the pool holds no pictures")
@@ -200,6 +202,12 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     def recognize(self, photos: Source) -> list[Prediction | UnreadablePictureError]:
         """Return each photo's label, confidence, `known` and alternatives, or the error that it gave."""
         return list(self._fitted().predictor.recognize(read_unlabeled(photos), self._embedder))
+
+    def _recognize_one(self, photo: Picture) -> Prediction:
+        (result,) = self._fitted().predictor.recognize([photo], self._embedder)
+        if isinstance(result, UnreadablePictureError):
+            raise result
+        return result
 
     def find(self, photos: Source, *, threshold: float | None = None) -> list[Scene | UnreadablePictureError]:
         """Return the products in each whole photo, with their boxes, or the error that it gave.
