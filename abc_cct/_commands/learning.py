@@ -49,7 +49,7 @@ def _remove(model: ModelPath, labels: Annotated[list[str], Argument(help="The pr
     from abc_cct.runtime.bundles import locked
 
     with locked(model):
-        save_model(smaller := remove_from_model(load_model(model), labels), model)
+        save_model(smaller := remove_from_model(load_model(model).whole(), labels), model)
     print(f"Saved {model}: {len(smaller.predictor.classes)} products.")
 
 # %% ../../nbs/internals/commands/learning.ipynb #d9c62f06

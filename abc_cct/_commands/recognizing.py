@@ -85,11 +85,11 @@ def _fit(
 ) -> None:
     """Train a recognizer."""
     from abc_cct.recognizer.recognizer import Recognizer
-    from abc_cct.recognizer.storage import RECOGNIZER
+    from abc_cct.recognizer.storage import check_replaceable
     from abc_cct.runtime.bundles import CHECKPOINT_NAME
     from abc_cct.runtime.processes import is_first_process
 
-    RECOGNIZER.check_destination(output)
+    check_replaceable(output)
     model = Recognizer(recipe=recipe, backbone=backbone, size=size, device=device, precision=precision)
     model.set_params(steps=steps, learning_rate=learning_rate, batch_size=batch_size, seed=seed)
     model.set_params(distance=distance, pretrained=pretrained, config=config)

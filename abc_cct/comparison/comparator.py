@@ -26,6 +26,7 @@ from ..data.images import Picture, UnreadablePictureError
 from ..distances.sets import Distance
 from ..learners._job import labeled_stills, stills
 from ..learners.training_set import gather_training_set
+from ..runtime.bundles import stamp_of
 from ..runtime.checkpoints import Checkpoint, checkpoint_at
 from ..runtime.errors import check_choice, warn
 from ..runtime.estimator import Estimator
@@ -170,9 +171,11 @@ class Comparator(Estimator[Trained]):
     ) -> Self:
         """Return the comparator saved in `folder`. `backbone` says where its weights are, if they moved."""
         elsewhere = None if backbone is None else os.fspath(backbone)
-        trained = load_comparator(Path(folder).expanduser(), elsewhere, device, precision)
+        stamp = stamp_of(folder := Path(folder).expanduser())
+        trained = load_comparator(folder, elsewhere, device, precision)
         loaded = cls(config=trained.config, device=device, precision=precision)
         loaded._learned = trained
+        loaded._note(folder, stamp)
         return loaded._checked()
 
     @property

@@ -183,7 +183,7 @@ class Questions:
 def ask(model: Model, count: int) -> Questions:
     """Return up to `count` questions about the photos that the model remembers."""
     check_whole("the number of questions", count, 1)
-    questions = _choose(model.predictor, memory_of(model, "review"), count)
+    questions = _choose(model.predictor, memory_of(model.whole("memory"), "review"), count)
     if len(questions) < count:
         warn(f"the model remembers only {len(questions)} photos that have not been answered")
     return Questions(questions, model)

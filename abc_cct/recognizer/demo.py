@@ -12,9 +12,10 @@ from typing import Any
 from ..data.collections import read_labeled
 from ..data.turntable import draw_turntable, write_turntable
 from .recognizer import Recognizer
-from .report import write_report
+from .report import check_report_path, write_report
+from .storage import check_replaceable
 from ..runtime.errors import InputError
-from ..runtime.files import write_atomically
+from ..runtime.outputs import write_output
 from ..scenes._drawn import draw_shelf, write_shelves
 from ..scenes._finder import FinderConfig
 
@@ -26,7 +27,11 @@ def run_demo(folder: Path, recognizer: Recognizer, products: int = 18) -> dict[s
     """Write drawn products, their model and a report. Return the evaluations without and with the pool."""
     if any(folder.glob("*")) and not (folder / _MARKER).exists():
         raise InputError(f"{folder} exists and is not a demo, so it will not be overwritten")
-    write_atomically(folder / _MARKER, b"Drawn by `abc-cct demo`, which overwrites this folder's files.\n")
+    for each in (folder, folder / "shelves"):
+        check_replaceable(each / "model")
+        check_report_path(each / "report.html")
+    if not (folder / _MARKER).exists():
+        write_output(folder / _MARKER, b"Drawn by `abc-cct demo`, which may be run again here.\n", "drawn")
     write_turntable(draw_turntable(products), folder)
     results = {
         name: recognizer.fit(folder / "catalog.csv", pool=pool).evaluate(folder / "test.csv")

@@ -35,7 +35,8 @@ from .predictor import Prediction
 from .recipes import Recipe
 from .record import Record
 from .revision import add_to_model, remove_from_model
-from .storage import Model, load_model, save_model
+from .storage import Model, check_replaceable, load_model, save_model
+from ..runtime.bundles import stamp_of
 from ..runtime.checkpoints import checkpoint_at
 from ..runtime.errors import InputError, warn
 from ..runtime.estimator import Estimator
@@ -153,7 +154,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         scenes: bool | None = None,
     ) -> Self:
         """Learn new products or more pictures of known ones, and any `pool` as `update` does. Return self."""
-        model, (labeled, photos) = self._fitted(), read_job(catalog, labels, _read_pool(pool))
+        model, (labeled, photos) = self._fitted().whole(), read_job(catalog, labels, _read_pool(pool))
         photos = later_pool(model, photos, scenes, self._embedder)
         self._learned = add_to_model(model, labeled, photos, self._embedder)
         _tell_of(labeled)
@@ -168,7 +169,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         labels, with `None` for none of the products. `scenes` says whether the pool's photos each show many
         products, by default as in `fit`. Afterward `changes_` says what changed.
         """
-        model = self._fitted()
+        model = self._fitted().whole()
         memory = memory_of(model, "update")
         if pool is None and answers is None:
             raise InputError("update needs a pool, answers or both")
@@ -196,7 +197,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         lists = (
             each if isinstance(each, Iterable) and not isinstance(each, str) else [each] for each in labels
         )
-        self._learned = remove_from_model(self._fitted(), [label for each in lists for label in each])
+        self._learned = remove_from_model(self._fitted().whole(), [label for each in lists for label in each])
         return self
 
     def recognize(self, photos: Source) -> list[Prediction | UnreadablePictureError]:
@@ -215,7 +216,9 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         By default these are the boxes that seem to hold a product. A `threshold` asks instead for every
         candidate of at least that confidence. The model must have been fitted with `scenes`.
         """
-        return list(find_products(self._fitted(), read_unlabeled(photos), self._embedder, threshold))
+        return list(
+            find_products(self._fitted().whole("finder"), read_unlabeled(photos), self._embedder, threshold)
+        )
 
     def predict_proba(self, photos: Source) -> NDArray[np.float64]:
         """Return `(photos, classes)` probabilities, in the order of `classes_`.
@@ -255,7 +258,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     def report(
         self, path: str | os.PathLike[str], photos: Source | None = None, labels: Iterable[Any] | None = None
     ) -> None:
-        """Write one HTML page on what was learned and what to do next. Only another report is replaced."""
+        """Write one HTML page on what was learned and what to do next. An edited one is never replaced."""
         from abc_cct.recognizer.report import check_report_path, write_report
 
         check_report_path(path := Path(path).expanduser())
@@ -285,7 +288,8 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         precision: str = "auto",
     ) -> Self:
         """Return the recognizer saved in `folder`. `backbone` says where its weights are, if they moved."""
-        model = load_model(Path(folder).expanduser())
+        stamp = stamp_of(folder := Path(folder).expanduser())
+        model = load_model(folder)
         elsewhere = None if backbone is None else os.fspath(backbone)
         embedder = model.backbone.embedder(elsewhere, device, precision)
         model = replace(model, backbone=BackboneIdentity.of(embedder))
@@ -293,6 +297,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         names = model.settings.keys() & loaded.get_params()
         loaded.set_params(**{name: model.settings[name] for name in names})
         loaded._learned, loaded._embedder = model, embedder
+        loaded._note(folder, stamp)
         return loaded
 
     @property
@@ -329,6 +334,9 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         super().__setstate__(state)
         if self.__sklearn_is_fitted__():
             self._embedder = self._learned.backbone.embedder(None, self.device, self.precision)
+
+    def _check_replaces(self, learned: Model, folder: Path) -> None:
+        check_replaceable(folder, learned)
 
     def _write(self, learned: Model, folder: Path) -> None:
         save_model(learned, folder)

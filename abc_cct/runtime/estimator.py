@@ -13,6 +13,8 @@ from typing import Generic, TypeVar
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from .bundles import locked, stamp_of
+from .errors import InputError
 from .processes import is_first_process
 
 _Learned = TypeVar("_Learned")
@@ -23,21 +25,40 @@ class Estimator(BaseEstimator, Generic[_Learned]):  # type: ignore[misc]
 
     _learned: _Learned
     _is_copy = False
+    _stamps: frozenset[tuple[str, str | None]] = frozenset()  # Each with the path of its folder.
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Save the fitted model into a new folder, an empty one, or over a saved model of its kind.
 
-        Of several processes that fitted it together, only the first writes.
+        A save that would undo a later change or lose answers is refused. Of several processes that fitted
+        the model together, only the first writes.
         """
-        learned = self._fitted()
-        if not self._is_copy or is_first_process():  # Its pickle may have left the launch.
-            self._write(learned, Path(folder).expanduser())
+        learned, path = self._fitted(), Path(folder).expanduser()
+        if self._is_copy and not is_first_process():  # Its pickle may have left the launch.
+            return
+        with locked(path):
+            if (now := stamp_of(path)) is None or now not in {stamp for _, stamp in self._stamps}:
+                if now and str(path.resolve()) in dict(self._stamps):
+                    raise InputError(
+                        f"{path} has changed since this model was loaded or saved, and saving would undo "
+                        "that: load it again and repeat your changes, or save to another folder"
+                    )
+                self._check_replaces(learned, path)
+            self._write(learned, path)
+            self._note(path, stamp_of(path))
+
+    def _note(self, folder: Path, stamp: str | None) -> None:
+        """Remember that this model holds all that `folder` held at `stamp`. Take that before you read it."""
+        self._stamps |= {(str(folder.resolve()), stamp)}
+
+    def _check_replaces(self, learned: _Learned, folder: Path) -> None:
+        """Refuse to replace what is in `folder`, which this model does not come from, if that is a loss."""
 
     def _write(self, learned: _Learned, folder: Path) -> None:
         raise NotImplementedError
 
     def _finish_fit(self, learned: _Learned) -> None:
-        self._learned, self._is_copy = learned, not is_first_process()
+        self._learned, self._is_copy, self._stamps = learned, not is_first_process(), frozenset()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_learned")
