@@ -73,9 +73,11 @@ class Processes:
         """Wrap `network` so that it starts from the first process's weights and averages its gradients."""
         if self.count == 1:
             return network
-        for buffer in network.buffers():  # Once only: at every pass, it would spoil a method's earlier pass.
-            buffer.copy_(self.agree(buffer))
-        return DistributedDataParallel(network, broadcast_buffers=False)
+        replicated = DistributedDataParallel(network)  # This also copies the first process's buffers.
+        # A copy at every pass would spoil a method's earlier pass. The argument of this name is deprecated
+        # in torch 2.14, and 2.11 lacks its successor.
+        replicated.broadcast_buffers = False
+        return replicated
 
 # %% ../../nbs/internals/runtime/processes.ipynb #0dfacae7
 def own_share(items: Sequence[_Item], batch: int = 1) -> list[_Item]:
