@@ -6,8 +6,9 @@ WORKERS ?= 2
 # `make quick` checks what differs from this commit.
 BASE ?= $(shell git merge-base HEAD origin/main 2>/dev/null || git merge-base HEAD main)
 
+# With one precision, a notebook's result does not depend on the processor.
 # The two MALLOC settings do for notebooks what `keep_freed_memory` does for the command.
-TESTING := OMP_NUM_THREADS=1 MPLBACKEND=Agg TQDM_DISABLE=1 PYTHONDONTWRITEBYTECODE= \
+TESTING := ABC_CCT_PRECISION=float32 OMP_NUM_THREADS=1 MPLBACKEND=Agg TQDM_DISABLE=1 PYTHONDONTWRITEBYTECODE= \
 	MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=536870912
 
 .PHONY: demo test quick gpu style package test-notebooks lab export notebooks picture site hooks

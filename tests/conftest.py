@@ -13,6 +13,9 @@ from abc_cct.cli import main
 from abc_cct.data.turntable import draw_turntable, write_turntable
 from abc_cct.nets.embedding import Embedder
 
+# A test that names no precision runs in this one on every processor, and so do the commands that it starts.
+os.environ["ABC_CCT_PRECISION"] = "float32"
+
 
 @pytest.fixture(scope="session")
 def common_folder(tmp_path_factory):

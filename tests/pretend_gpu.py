@@ -7,7 +7,7 @@ through a fit, which decides by values what to feed and when to stop.
 It shows where tensors are and when the host waits. It says nothing of CUDA's kernels, memory or speed.
 """
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -24,6 +24,8 @@ MAY_MIX = {"expand_as", "view_as", "reshape_as", "data", "grad", "_has_compatibl
 # The host needs values from the GPU for these: the result itself, or its shape.
 WAITS = {"item", "tolist", "equal", "__bool__", "__float__", "__int__", "__index__", "__contains__"}
 WAITS |= {"nonzero", "bincount", "unique", "masked_select"}
+# These draw from the default generator of their device.
+DRAWS = {"dropout", "dropout2d", "bernoulli", "bernoulli_", "rand", "rand_like", "randn", "randn_like"}
 
 
 def tensors_in(*nested):
@@ -68,6 +70,18 @@ class PretendGPU(TorchFunctionMode):
 
     may_wait = True
 
+    def __init__(self):
+        super().__init__()
+        self.generator = Generator("cuda")
+
+    @contextmanager
+    def drawing(self):
+        """Let the CPU's default generator stand in for the GPU's."""
+        with torch.random.fork_rng([]):
+            torch.set_rng_state(self.generator.get_state())
+            yield
+            self.generator.set_state(torch.get_rng_state())
+
     def set_sync_debug_mode(self, mode):
         self.may_wait = mode != "error"
 
@@ -99,7 +113,8 @@ class PretendGPU(TorchFunctionMode):
             self.check(name, arguments, given)
         if (generator := options.get("generator")) and getattr(generator, "on_gpu", False) != goes:
             raise RuntimeError(f"{name}: the generator is on another device")
-        result = function(*arguments, **options)
+        with self.drawing() if goes and name in DRAWS else nullcontext():
+            result = function(*arguments, **options)
         return marked(result, given) if goes else result
 
     def move(self, name, tensor, *arguments, **options):
@@ -155,6 +170,8 @@ def pretend_gpu():
         "torch.cuda.get_device_capability": lambda device=None: (9, 0),
         "torch.cuda.mem_get_info": lambda device=None: (80e9, 80e9),
         "torch.cuda.current_stream": lambda device=None: SimpleNamespace(record_event=lambda: arrived),
+        "torch.cuda.get_rng_state": lambda device=None: gpu.generator.get_state(),
+        "torch.cuda.set_rng_state": lambda state, device=None: gpu.generator.set_state(state),
         "torch.cuda.set_sync_debug_mode": gpu.set_sync_debug_mode,
         "torch.cuda.amp.common.amp_definitely_not_available": lambda: False,
         "torch._C._group_tensors_by_device_and_dtype": grouped,

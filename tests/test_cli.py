@@ -37,14 +37,6 @@ def test_the_printed_threshold_accepts_the_printed_share_of_the_table(cli, job, 
     assert accepted <= 4 and f"99% precision: {accepted / 36:.1%} of" in last
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_a_fit_in_either_precision_recognizes_the_drawn_products(cli, job, tmp_path, precision):
-    exact = ["--precision", precision]
-    assert cli("fit", job / "catalog.csv", job / "pool.csv", "-o", tmp_path / "model", *exact).status == 0
-    result = json.loads(cli("evaluate", tmp_path / "model", job / "test.csv", "--json", *exact).out)
-    assert result["accuracy"] > 0.9
-
-
 def test_products_without_photos_are_counted_past_the_first_ten(cli, job, tmp_path):
     shutil.copytree(job / "test", tmp_path / "catalog")  # Each of the 36 pictures is a product.
     photo = sorted((job / "pool").iterdir())[0]

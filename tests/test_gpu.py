@@ -36,6 +36,8 @@ METHODS = [Supervised(), FixMatch(0.3), PiModel(), VAT(), MixMatch(), GivenLabel
 @pytest.fixture(autouse=True)
 def gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("ABC_CCT_CACHE", str(tmp_path / "cache"))  # Cached features would spare the GPU.
+    monkeypatch.delenv("ABC_CCT_PRECISION")  # The GPU runs in its own default precision, the CPU in float32.
+    monkeypatch.setattr("abc_cct.runtime.devices.cpu_supports", lambda _: False)
     with nullcontext() if torch.cuda.is_available() else pretend_gpu():
         yield
 
@@ -114,6 +116,20 @@ def test_a_run_moves_from_a_gpu_to_a_cpu():
     on_gpu, on_cpu = (toy_trainer(FixMatch(0.3), 5, norm=True, device=each) for each in ("cuda", "cpu"))
     on_cpu.load_state_dict(train(on_gpu).state_dict())
     assert weights_of(on_cpu).equal(weights_of(on_gpu))
+
+
+def test_dropout_follows_the_seed_and_leaves_the_random_state_alone():
+    def mask_of(seed):
+        def drawing(network, batch):
+            masks.append(torch.nn.functional.dropout(torch.ones(64, device="cuda")).tolist())
+            return Supervised()(network, batch)
+
+        masks = []
+        train(toy_trainer(drawing, 2, device="cuda", seed=seed))
+        return masks
+
+    before = torch.cuda.get_rng_state()
+    assert mask_of(0) == mask_of(0) != mask_of(1) and torch.cuda.get_rng_state().equal(before)
 
 
 def test_a_non_finite_loss_stops_the_run():

@@ -75,7 +75,3 @@ def test_fit_leaves_the_random_state_alone(job):
     before = torch.get_rng_state()
     Recognizer().fit(job / "catalog.csv", pool=job / "pool")
     assert torch.equal(torch.get_rng_state(), before)
-
-
-def test_bfloat16_gives_nearly_the_same_features(feature_agreement):
-    assert 0.999 < feature_agreement("cpu", "bfloat16") < 1

@@ -1,5 +1,6 @@
 """Run notebooks and store their outputs: `python tools/run_notebooks.py [NOTEBOOK...]`."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -29,6 +30,7 @@ def run(path: Path) -> None:
 
 
 if __name__ == "__main__":
+    os.environ["ABC_CCT_PRECISION"] = "float32"  # As in the tests.
     everything = (path for path in Path("nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
     for path in [Path(name) for name in sys.argv[1:]] or sorted(everything):
         print(path, flush=True)

@@ -21,7 +21,7 @@ from .descent import Descent, DescentConfig
 from .supervised import supervised_loss
 from ..nets.classifier import Encoder, mixes_pictures
 from ..runtime.devices import Compute, Readout, send
-from ..runtime.dice import Dice
+from ..runtime.dice import Dice, seeded
 from ..runtime.errors import InputError, check_whole
 from ..runtime.processes import Processes
 
@@ -104,9 +104,8 @@ class Trainer(Generic[_Network]):
 
     def step(self, fed: Tensor) -> float | None:
         """Descend on one batch. Return the last step's pseudo-labeled share, if the method gives one."""
-        with torch.random.fork_rng(devices=[]), self.compute.autocast():  # Dropout follows the step too.
-            key = [self.config.seed, self.descent.steps_taken, 2 + self.processes.rank]
-            torch.default_generator.manual_seed(Dice(key).seed())
+        dice = Dice([self.config.seed, self.descent.steps_taken, 2 + self.processes.rank])
+        with seeded(dice.seed(), self.compute.device), self.compute.autocast():  # This seeds dropout.
             loss, verdicts = self._outcome(fed)
         self.descent.step(loss)
         share = (self.pseudo_labels[send(fed, self.compute.device)] >= 0).sum() / max(1, len(fed))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from .vit import Block, ViT, attend
-from ..runtime.devices import Compute, choose_compute
+from ..runtime.devices import Compute, cpu_supports
 
 # %% ../../nbs/internals/nets/fused.ipynb #0774357f
 class _Product:
@@ -73,11 +73,8 @@ def fuse_blocks(network: nn.Module, compute: Compute) -> None:
     Nothing changes unless the ViT runs on an x86 CPU, in float32 or in that CPU's native precision, and this
     release of PyTorch has the operations.
     """
-    if (
-        isinstance(network, ViT)
-        and _has_onednn()
-        and compute in (choose_compute("cpu", "float32"), choose_compute("cpu"))
-    ):
+    is_native = {"float32": True, "bfloat16": cpu_supports("avx512_bf16")}.get(compute.precision)
+    if isinstance(network, ViT) and compute.device.type == "cpu" and _has_onednn() and is_native:
         dtype = getattr(torch, compute.precision)
         with suppress(AttributeError, RuntimeError), torch.no_grad():
             if fused := [_FusedBlock(block, dtype) for block in network.blocks if isinstance(block, Block)]:

@@ -66,7 +66,10 @@ def _native_precision(device: torch.device, training: bool) -> str:
 
 def choose_compute(device: str = "auto", precision: str = "auto", *, training: bool = False) -> Compute:
     """Return the device and precision to use, resolving `auto`. Each launched process gets its own GPU."""
-    check_choice("precision", precision, ("auto", "float32", "bfloat16", "float16"))
+    setting = "precision"
+    if precision == "auto":
+        setting, precision = "ABC_CCT_PRECISION", os.environ.get("ABC_CCT_PRECISION") or "auto"
+    check_choice(setting, precision, ("auto", "float32", "bfloat16", "float16"))
     available = _available_devices()
     name = available[0] if device == "auto" else str(device)
     if name == "cuda" and "LOCAL_RANK" in os.environ:
