@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -68,22 +69,36 @@ def test_a_file_that_disagrees_is_not_written(fitted, exported, monkeypatch, tmp
         monkeypatch.setattr(
             "abc_cct.nets.embedding.letterbox", lambda image, size: np.array(image.resize((size, size)))
         )
-    (file := tmp_path / "model.onnx").write_bytes(b"the old one")
+    (file := tmp_path / "model.onnx").write_bytes(exported.read_bytes())
     with pytest.raises(InputError, match="disagrees with the model"):
         _export.export_model(replace(model, predictor=replace(model.predictor, **changes)), file)
-    assert file.read_bytes() == b"the old one"
+    assert file.read_bytes() == exported.read_bytes()
 
 
 def test_the_command(fitted, exported, cli, monkeypatch, tmp_path):
     fitted.save(model := tmp_path / "model")
-    monkeypatch.setattr(_export, "_graph", lambda *_: exported.read_bytes())
-    assert "5 products" in cli("export", model, "-o", tmp_path / "new/model.onnx").out
-    assert (tmp_path / "new/model.onnx").read_bytes() == exported.read_bytes()
+    graph, file = onnx.load(exported), tmp_path / "new/model.onnx"
+    graph.ClearField("doc_string")  # The seal.
+    monkeypatch.setattr(_export, "_graph", lambda *_: graph.SerializeToString())
+    for _ in range(2):
+        assert "5 products" in cli("export", model, "-o", file).out
+    assert file.read_bytes() == exported.read_bytes()
+    graph.producer_name = "a quantizer"
+    onnx.save(graph, file)
+    assert "was edited" in cli("export", model, "-o", file).err and onnx.load(file) == graph
     wrong = cli("export", model, "-o", tmp_path / "photo.jpg")
     assert wrong.status == 2 and ".onnx file" in wrong.err
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     bare = cli("export", model, "-o", tmp_path / "other.onnx")
     assert bare.status == 2 and "needs onnxscript" in bare.err and "[onnx]" in bare.err
+
+
+def test_a_model_too_large_for_one_file_is_refused_before_it_is_traced(fitted, monkeypatch, tmp_path):
+    weights = fitted._embedder.network.parameters()
+    monkeypatch.setattr(_export, "_MOST_BYTES", sum(each.nbytes for each in weights))
+    monkeypatch.delattr(_export, "_graph")
+    with pytest.raises(InputError, match="an ONNX file holds less than 2"):
+        fitted.export(tmp_path / "model.onnx")
 
 
 def test_a_model_in_int8_is_read_in_int8_and_exported(shop, tiny_vit, tmp_path):

@@ -112,7 +112,7 @@ def test_answers_survive_a_spreadsheet_outweigh_beliefs_and_can_be_changed(cli, 
     model, table = root / "model", root / "questions.csv"
     before = probabilities(Recognizer.load(model), job)
     assert cli("review", model, "-n", 5, "-o", table).status == 0
-    assert table.read_bytes().startswith(b"\xef\xbb\xbfpath,guess,label\r\n")
+    assert table.read_bytes().startswith(b"\xef\xbb\xbfpath,guess,label,id\r\n")
     asked = fill(table, "123", "04-Mar", "'" + NAMES[2], "None of these", "")
     assert "unlearned answers" in cli("review", model, "-o", table).err
 

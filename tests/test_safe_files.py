@@ -124,3 +124,26 @@ def test_an_output_is_replaced_until_it_is_edited(cli, here, command):
     (output,) = (here / "out").iterdir()
     output.write_bytes(edited := output.read_bytes().replace(b"product-0", b"product-9", 1))
     assert "was edited" in cli(*command.split()).err and output.read_bytes() == edited
+
+
+@pytest.mark.parametrize(("old", "new"), [(",product-0", ",product-9"), (",id\r", ",id,notes\r")])
+def test_questions_are_kept_if_more_than_their_learned_answers_was_edited(here, old, new):
+    (model := load()).review(2, table := here / "questions.csv")
+    text = table.read_bytes().decode().replace(old, new, 1)
+    table.write_bytes((text.replace(",,", ",product-01,") if "notes" in new else text).encode())
+    if "notes" in new:
+        model.update(answers=table)
+    with pytest.raises(InputError, match="will not be overwritten"):
+        model.review(2, table)
+
+
+def test_no_page_names_a_folder_above_either_pool(here):
+    later = shutil.copytree("test", here / "big_client/march")
+    (later / "cut.jpg").touch()
+    with pytest.warns(InputWarning, match="cut.jpg"):
+        model = load().update(later).add([Image.new("RGB", (32, 32), "red")], ["jam"])
+    questions = model.review(len(model.record_.photos), "far/away/questions.html")
+    model.report("far/away/report.html")
+    pages = [path.read_text(encoding="utf-8") for path in here.glob("far/away/*")]
+    for page in [*pages, questions._repr_html_() + repr(questions)]:
+        assert "0001.jpg" in page and "big_client" not in page and here.name not in page

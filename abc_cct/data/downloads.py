@@ -8,7 +8,6 @@ __all__ = ['download_dataset']
 # %% ../../nbs/internals/data/downloads.ipynb #4017beca
 import os
 import shutil
-import tempfile
 import zipfile
 import zlib
 from pathlib import Path
@@ -20,7 +19,7 @@ from .archives import open_zip
 from .categories import CATEGORY_SETS, load_categories
 from .datasets import data_folder, read_layout
 from ..runtime.errors import InputError, check_choice
-from ..runtime.files import check_writable
+from ..runtime.files import check_writable, scratch_folder
 
 # %% ../../nbs/internals/data/downloads.ipynb #1e73bf69
 _NOT_OFFERED = dict.fromkeys(["norges", "snacks"], "we found no terms of use that allow offering one")
@@ -101,7 +100,7 @@ def download_dataset(name: str, url: str | None = None, sha256: str | None = Non
         return folder
     check_writable(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=folder.parent) as scratch:
+    with scratch_folder(folder) as scratch:
         (unpacked := Path(scratch, name)).mkdir()
         files = _addresses(name, url, sha256)
         for file, address, checksum in files:

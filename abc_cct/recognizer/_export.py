@@ -29,11 +29,12 @@ from ..nets.backbones import load_backbone
 from ..nets.embedding import Embedder, _describe
 from ..nets.vit import ViT
 from .predictor import Prediction, Predictor
-from .storage import Model
+from .storage import Model, _tensors
 from ..runtime.errors import InputError
 from ..runtime.outputs import check_output, write_output
 
 _SIZES = [(224, 224), (348, 464), (401, 150), (81, 97)]
+_MOST_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
 _TOLERANCE = 0.3  # Of the logarithm of a probability.
 
 # %% ../../nbs/internals/recognizer/export.ipynb #6f707a16
@@ -57,6 +58,14 @@ class _OnePicture(nn.Module):
         return (found.scores[0] / predictor.temperature).softmax(dim=0), found.excess[0] > 0
 
 # %% ../../nbs/internals/recognizer/export.ipynb #d931512e
+def _check_size(size: int) -> None:
+    if size > _MOST_BYTES:
+        raise InputError(
+            f"the export would take {size / 2**30:.1f} GB, and an ONNX file holds less than 2: "
+            "fit with a smaller backbone or fewer products, or serve the model from Python"
+        )
+
+
 @torch.no_grad()
 def _trace(network: nn.Module, example: Tensor, free: dict[int, str]) -> Any:
     """Return the ONNX model of a network with one input, whose `free` axes may have any length."""
@@ -70,6 +79,8 @@ def _trace(network: nn.Module, example: Tensor, free: dict[int, str]) -> Any:
     finally:
         logging.disable(logging.NOTSET)
     assert program is not None
+    weights = [each.const_value for each in program.model.graph.initializers.values()]
+    _check_size(sum(each.nbytes for each in weights if each is not None))  # Tracing may have added some.
     model = program.model_proto
     for part in (
         model.graph,
@@ -148,6 +159,8 @@ def export_model(model: Model, path: Path) -> float:
         raise InputError(f'export needs {", ".join(missing)}: install abc-cct with its extra, as ".[onnx]"')
     in_floats = {key: value for key, value in model.backbone.preprocessing.items() if key != "precision"}
     embedder = replace(model.backbone, preprocessing=in_floats).embedder(None, "cpu", "float32")
+    tensors = [*embedder.network.parameters(), *_tensors(model.predictor).values()]
+    _check_size(sum(each.nbytes for each in tensors))
     try:
         content = _graph(model.predictor, embedder)
     except torch.onnx.OnnxExporterError as error:

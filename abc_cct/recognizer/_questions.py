@@ -10,7 +10,8 @@ import base64
 import hashlib
 import os
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -32,6 +33,8 @@ from ..runtime.outputs import is_replaceable, write_output
 from ..scoring._asking import choose_questions, doubt, margins
 
 _SHOWN = 4
+_BOX = ("x0", "y0", "x1", "y1")
+_ID = 24  # Digits enough that a spreadsheet will not take them for a number.
 
 # %% ../../nbs/internals/recognizer/questions.ipynb #288b55ea
 @dataclass(frozen=True, eq=False)
@@ -94,7 +97,10 @@ class Questions:
     """A list of `Question`, the most useful first. In a notebook it shows as a page to answer them on."""
 
     questions: list[Question]
-    _model: Model = field(repr=False)
+    _model: Model
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} questions>"  # A notebook stores this beside the page, so it has no path.
 
     def __len__(self) -> int:
         return len(self.questions)
@@ -102,24 +108,23 @@ class Questions:
     def __getitem__(self, index: int) -> Question:
         return self.questions[index]
 
-    def _table(self, folder: Path) -> tuple[list[str], list[list[object]]]:
-        box = ["x0", "y0", "x1", "y1"] * any(each.photo.box for each in self.questions)
-        paths = (
-            relative_path(each.path, folder) if Path(each.path).is_absolute() else each.path
+    def _table(self, name: Callable[[str], str]) -> tuple[list[str], list[list[object]]]:
+        box = _BOX * any(each.photo.box for each in self.questions)
+        return ["path", "guess", "label", *box, "id"], [
+            [name(each.path), each.guess, "", *(each.photo.box or [""] * len(box)), each.photo.digest[:_ID]]
             for each in self.questions
-        )
-        rows = zip(paths, self.questions, strict=True)
-        return ["path", "guess", "label", *box], [
-            [path, each.guess, "", *(each.photo.box or [""] * len(box))] for path, each in rows
         ]
 
     def table(self, folder: Path = Path()) -> str:
         """Return the questions as a CSV whose paths start from `folder`."""
-        return format_csv(*self._table(folder))
+        return format_csv(
+            *self._table(lambda path: relative_path(path, folder) if Path(path).is_absolute() else path)
+        )
 
-    def page(self, folder: Path = Path()) -> str:
-        """Return the questions as a self-contained HTML page, for a file in `folder`."""
-        memory, (header, rows) = for_fit(memory_of(self._model, "review"), None), self._table(folder)
+    def page(self) -> str:
+        """Return the questions as a self-contained HTML page, which names no folder."""
+        memory = for_fit(memory_of(self._model, "review"), None)
+        header, rows = self._table(lambda path: Path(path).name)
         covers = dict(reversed([*zip(memory.labels, memory.data.catalog.pictures, strict=True)]))
         shown, classes = {label for each in self.questions for label in each.likeliest}, memory.data.classes
         products = [
@@ -157,14 +162,16 @@ class Questions:
         )
 
     def _is_spent(self, table: Path) -> bool:
-        """Return whether a file is a table of questions whose answers the model has all learned."""
+        """Return whether a file is a table of questions to which only learned answers were added."""
         memory = memory_of(self._model, "review")
         try:
             with warnings.catch_warnings(action="ignore", category=InputWarning):
                 given, passed = read_answers(table, memory, self._model.predictor.classes)
-                is_ours = "guess" in open_table(str(table), table, ["path"]).columns
+                columns = {*open_table(str(table), table, ["path"]).columns}
+            is_ours = "guess" in columns and columns <= {"path", "guess", "label", *_BOX, "id"}
             are_learned = {(each.digest, label) for each, label in given} <= memory.answers.items()
-            return is_ours and are_learned and {each.digest for each in passed} <= memory.passed
+            are_passed = {each.digest for each in passed} <= memory.passed
+            return is_ours and bool(given or passed) and are_learned and are_passed
         except InputError:
             return False
 
@@ -175,8 +182,11 @@ class Questions:
             raise InputError(f"questions go into a .csv or an .html file, not {path}")
         is_edited = suffix == ".csv" and not is_replaceable(path, "questions")
         if is_edited and not self._is_spent(path):
-            raise InputError(f"{path} holds unlearned answers or something else, and will not be overwritten")
-        text = "\ufeff" + self.table(path.parent) if suffix == ".csv" else self.page(path.parent)
+            raise InputError(
+                f"{path} holds unlearned answers or something else, so it will not be overwritten: "
+                "give it to update, choose another name, or delete it"
+            )
+        text = "\ufeff" + self.table(path.parent) if suffix == ".csv" else self.page()
         write_output(path, text.encode(errors="replace"), "questions", spent=is_edited)
 
 

@@ -38,6 +38,7 @@ def _render(template: str, found: Diagnosis, **values: Any) -> str:
         accepted=format_accepted,
         finding=format_finding,
         code=_with_code,
+        file_name=lambda name: Path(name).name,
     )
     return environment.from_string(template).render(found=found, advice=advise(found), **values).strip()
 
