@@ -15,16 +15,16 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import product
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 from zipfile import ZipFile
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFilter, ImageOps
+from PIL import Image, ImageOps
 
+from ._color import from_code_points
 from .archives import Zipped
 from .images import Picture, UnreadablePictureError
 from ..runtime.errors import warn
@@ -66,28 +66,13 @@ def _decoded(file: BinaryIO, name: str) -> Iterator[tuple["VideoFrame", float]]:
             warn(f"{name} is damaged or cut short, so only {count} of its frames could be read")
 
 # %% ../../nbs/internals/data/clips.ipynb #f535f8be
-_HDR = {16, 18}  # FFmpeg's numbers for the PQ and HLG curves.
-
-
-@cache
-def _to_ordinary_color(curve: int, primaries: int) -> ImageFilter.Color3DLUT:
-    import av
-
-    lattice = np.array([*product(np.linspace(0, 65535, 33), repeat=3)])[:, ::-1].reshape(-1, 33, 3)
-    frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(lattice, np.uint16), format="rgb48le")
-    frame.color_trc, frame.color_primaries = curve, primaries
-    shown = frame.reformat(format="rgb24", dst_color_trc=1, dst_color_primaries=1, threads=1)  # 1 is BT.709.
-    return ImageFilter.Color3DLUT(33, (shown.to_ndarray() / 255).ravel().tolist())
-
-
 def _as_shown(frame: "VideoFrame", pixel_shape: float) -> Image.Image:
     sides = frame.width * pixel_shape, frame.height
     width, height = (max(1, round(side * min(1, _LONGEST_SIDE / max(sides)))) for side in sides)
     image = Image.fromarray(
         frame.reformat(width, height, "rgb24", interpolation="BICUBIC", threads=1).to_ndarray()
     )
-    if frame.color_trc in _HDR:
-        image = image.filter(_to_ordinary_color(frame.color_trc, frame.color_primaries))
+    image = from_code_points(image, frame.color_primaries, frame.color_trc, is_video=True)
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return image
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # (x, y) goes to (ax + cy, bx + dy).

@@ -14,15 +14,16 @@ import re
 import struct
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageOps
 
+from ._color import in_srgb, note_code_points
 from ._photos import cut, photo_of
 from .archives import File, read_file
 from ..runtime import limits
@@ -49,19 +50,6 @@ def stem(name: str) -> str:
     return _PICTURE.sub("", name).rpartition("/")[2]
 
 # %% ../../nbs/internals/data/images.ipynb #066c62af
-@lru_cache(maxsize=16)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """`None` if the color profile is sRGB already, is damaged, or does not fit the mode."""
-    with suppress(OSError, ValueError, ImageCms.PyCMSError):
-        theirs = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "srgb" not in ImageCms.getProfileDescription(theirs).lower():
-            shown = "RGB" if mode == "CMYK" else mode
-            return ImageCms.buildTransform(
-                theirs, ImageCms.createProfile("sRGB"), mode, shown, flags=ImageCms.Flags.NOCACHE
-            )
-    return None
-
-
 def _in_8_bits(image: Image.Image) -> Image.Image:
     """Pillow would clip deep gray, not scale it. Its 32-bit modes do not say what white is."""
     values = np.asarray(image)
@@ -72,17 +60,21 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
 
 
 def _as_shown(image: Image.Image) -> Image.Image:
+    note_code_points(image)
     image.load()
+    info = image.info
     with suppress(SyntaxError, ValueError, TypeError, OSError):  # Broken metadata does not spoil good pixels.
         image = ImageOps.exif_transpose(image)
     if image.mode[0] in "IF":
         image = _in_8_bits(image)
-    profile = image.info.get("icc_profile") if image.mode in ("RGB", "RGBA", "CMYK") else None
-    if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
-        image = transform.apply(image)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+        clear = image.convert("RGBA")
+        (image := in_srgb(image if image.mode == "LA" else clear, info)).putalpha(clear.getchannel("A"))
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    else:
+        image = in_srgb(image, info)
+    image.info = {}  # It has been applied, and must not be applied again.
+    return image
 
 
 def _without_bulky_text(png: bytes) -> bytes:

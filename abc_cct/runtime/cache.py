@@ -113,6 +113,9 @@ def _clear() -> None:
             folder.rmdir()
 
 # %% ../../nbs/internals/runtime/cache.ipynb #c4079026
+_VERSION = 2  # Rises when the same file gives other pixels, so that no entry of before is served.
+
+
 def _checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(4, "little")
 
@@ -121,7 +124,7 @@ class ArrayCache:
     """Arrays on disk, by the digest of what they were computed from and the `method` that computed them."""
 
     def __init__(self, method: Mapping[str, object]) -> None:
-        self._group = hashlib.sha256(json.dumps(method, sort_keys=True).encode()).hexdigest()[:24]
+        self._group = hashlib.sha256(json.dumps([_VERSION, method], sort_keys=True).encode()).hexdigest()[:24]
         self._writable, self._opened = True, time.time_ns()
         self._tidied: set[Path] = set()
 
