@@ -158,6 +158,35 @@ def test_damage_in_the_middle_costs_only_the_frames_that_it_spoils(tmp_path):
     assert shows_all(frames[:4] + frames[-4:], VIEWS[:4] + VIEWS[-4:])
 
 
+@pytest.mark.parametrize("filling", [b"\0", b"\x5a", b""], ids=["zeros", "other bytes", "cut out"])
+@pytest.mark.parametrize(
+    ("name", "codec", "muxer"),
+    [("a.webm", "libvpx", {}), ("live.webm", "libvpx", {"live": "1"}), ("a.mkv", "libx264", {})],
+)
+def test_holes_are_named_and_no_frame_is_built_on_a_lost_one(tmp_path, name, codec, muxer, filling):
+    muxer, path = muxer | {"cluster_time_limit": "1"}, tmp_path / name
+    settings = {"times": [*range(6), *range(500, 2300, 300)], "max_b_frames": 0, "bit_rate": 10**7}
+    content = bytearray(film(path, codec=codec, muxer=muxer, **settings).read_bytes())
+    assert len(whole := frames_of(path)) == 12  # Its pauses are no holes.
+    with av.open(str(path)) as container:
+        packets = list(container.demux())
+    for lost in (packets[5], packets[1]):
+        content[lost.pos - 3 : lost.pos + 20] = filling * 23
+    path.write_bytes(content)
+    with pytest.warns(InputWarning, match=f"{name} is damaged"):
+        frames = frames_of(path)
+    assert {each.digest for each in frames} == {whole[at].digest for at in (0, 4, 8, 9, 10, 11)}
+
+
+def test_an_avi_that_lost_one_frame_is_named(tmp_path):
+    content = film(path := tmp_path / "a.avi", VIEWS * 3, codec="mjpeg", color_range=2).read_bytes()
+    with av.open(str(path)) as container:
+        lost = list(container.demux())[5]
+    path.write_bytes(content[: lost.pos - 8] + content[lost.pos + lost.size :])
+    with pytest.warns(InputWarning, match="a.avi is damaged"):
+        frames_of(path)
+
+
 def test_a_file_that_is_no_clip_is_a_fault_with_its_name(tmp_path):
     whole = film(tmp_path / "whole.mp4").read_bytes()
     contents = {

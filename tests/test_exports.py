@@ -123,7 +123,6 @@ def test_a_label_file_is_read_by_name_in_its_folder_and_in_an_archive(tmp_path, 
         ({"jam.png": png("jam"), "export.csv": "id,name\n"}, "jam", "export.csv is not used: it has no rows"),
         ({"jam.png?v=3": png("jam"), "tea.pdf": "%PDF"}, "jam", "tea.pdf"),
         ({"jam.png": png("jam"), "boxes/jam.json": '{"shapes": []}'}, "jam", "jam.json"),
-        (shots() | {"a.csv": "path,label\nIMG_1.png,4.00638E+12"}, "4.00638E+12", "4.00638E+12"),
         (shots() | {"woo.csv": f"Name,Images\njam,{URL}/IMG_1.png\nrice,"}, "jam", "no picture of rice"),
     ],
 )
@@ -213,11 +212,18 @@ def test_labels_from_a_dictionary_an_enum_and_floats(tmp_path):
 
 
 @pytest.mark.parametrize("twin", ["green\xa0tea", "green  tea", "green tea\u200b", "\u200egreen tea"])
-def test_labels_that_differ_only_in_what_cannot_be_seen_are_named(twin):
+def test_labels_that_differ_only_in_what_cannot_be_seen_are_one_product(twin):
     pictures = [Image.new("RGB", (8, 8), color) for color in ("red", "green", "blue")]
-    with pytest.warns(InputWarning, match="look the same") as caught:
-        assert len({*read_labeled(pictures, ["green tea", twin, "greentea"]).labels}) == 3
-    assert repr(twin) in str(caught[0].message) and "greentea" not in str(caught[0].message)
+    assert read_labeled(pictures, [twin, "green tea", "greentea"]).labels == [*["green tea"] * 2, "greentea"]
+    assert read_labeled(pictures, [twin, twin, "jam"]).labels == [twin, twin, "jam"]
+
+
+@pytest.mark.parametrize("code", ["7.31E+12", "7,31E+12", "7.310865e+12", "73108650.0", "12.0"])
+def test_a_code_that_was_rewritten_as_a_number_is_refused(code):
+    pictures = [Image.new("RGB", (8, 8), color) for color in ("red", "green", "blue")]
+    with pytest.raises(InputError, match=f"rewritten labels as numbers.*{code[:4]}"):
+        read_labeled(pictures, [code, "12", "tea"])
+    assert read_labeled(pictures, sizes := ["1.0", "1.5", "2E5"]).labels == sizes
 
 
 def test_a_data_frame_is_a_manifest(tmp_path):

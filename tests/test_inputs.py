@@ -95,10 +95,11 @@ def test_a_zip_names_what_it_cannot_give(tmp_path):
         pytest.warns(UserWarning, match="Duplicate"),
         zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive,
     ):
-        for name in ["shop/tea/a.png", "shop/tea/a.png", "shop/kettle/"]:
-            archive.writestr(name, "" if name.endswith("/") else png("red"))
+        for name, content in [("tea/a.png", png("red")), ("tea/a.png", png("blue")), ("kettle/", "")]:
+            archive.writestr(f"shop/{name}", content)
     with pytest.warns(InputWarning) as said:
-        assert read_labeled(path).labels == ["tea"]
+        found = read_labeled(path)
+    assert found.labels == ["tea"] and found.pictures[0].decode().getpixel((0, 0)) == (0, 0, 255)
     assert "second file" in str(said[0].message) and "kettle" in str(said[1].message)
     with pytest.raises(InputError, match="password"):
         read_unlabeled(with_header(write_zip(path, {"a.png": png("red")}), flags=1))[0].decode()
@@ -140,6 +141,14 @@ def test_nothing_is_dropped_or_relabeled_in_silence(tmp_path, as_zip, pictures, 
     with pytest.warns(InputWarning) as said:
         found = read_labeled(layout(tmp_path, dict.fromkeys(pictures.split()) | others, as_zip))
     assert found.labels == labels and any(named in str(each.message) for each in said)
+
+
+@pytest.mark.parametrize("as_zip", [False, True])
+def test_a_drawing_of_found_products_is_neither_a_photo_nor_a_product(tmp_path, as_zip):
+    drawings = {"tea.found.jpg": png("blue"), "drawn/TEA.FOUND.JPG": png("blue")}
+    source = layout(tmp_path, {"tea.png": None} | drawings, as_zip)
+    with pytest.warns(InputWarning, match="drawings .*tea.found.jpg"):
+        assert read_labeled(source).labels == ["tea"] and len(read_unlabeled(source)) == 1
 
 
 def test_a_raw_photo_keeps_its_row(cli, job, tmp_path):

@@ -84,7 +84,18 @@ def test_a_second_search_leaves_out_the_drawings_of_the_first(cli, shelves, tmp_
     first, second = (cli("find", shelves / "model", tmp_path, "--draw", tmp_path / "drawn") for _ in "12")
     assert second.out == first.out and "aisle.found.jpg" in second.err
     assert [path.name for path in (tmp_path / "drawn").iterdir()] == ["aisle.found.jpg"]
-    assert "aisle.found.jpg" in cli("find", shelves / "model", tmp_path / "drawn").out
+    named = cli("find", shelves / "model", *sorted(tmp_path.rglob("*.jpg")))
+    assert named.out == first.out and "aisle.found.jpg is a drawing" in named.err
+
+
+def test_a_drawing_that_was_edited_is_not_replaced(cli, shelves, tmp_path):
+    draw_shelf(3, 1, 2)[0].save(photo := tmp_path / "aisle.jpg")
+    cli("find", shelves / "model", photo, "--draw", tmp_path)
+    Picture.of((drawing := tmp_path / "aisle.found.jpg").read_bytes()).decode().rotate(180).save(drawing)
+    edited = drawing.read_bytes()
+    assert [cli("find", shelves / "model", photo, "--draw", tmp_path).status for _ in "12"] == [0, 0]
+    assert drawing.read_bytes() == edited
+    assert {path.name for path in tmp_path.glob("*.found.jpg")} == {drawing.name, "aisle-2.found.jpg"}
 
 
 def test_a_threshold_keeps_the_candidates_of_that_confidence(model, shelves):

@@ -27,17 +27,13 @@ from abc_cct._commands.shared import (
     write_table,
 )
 from ..runtime.defaults import TABLES
-from ..runtime.errors import first_few, warn
-from ..runtime.files import check_writable, write_atomically
+from ..runtime.files import check_writable
+from ..runtime.outputs import is_replaceable, write_output
 
 if TYPE_CHECKING:
-    from abc_cct.data.images import Picture
     from abc_cct.scenes.found import Scene
 
 # %% ../../nbs/internals/commands/finding.ipynb #e924d394
-_DRAWING = ".found.jpg"
-
-
 def _rows(scene: "Scene") -> list[list[object]]:
     return [
         [scene.picture, each.label, each.confidence, str(each.known).lower(), *each.box]
@@ -53,27 +49,19 @@ def _summary(scene: "Scene") -> str:
     return "\n".join(lines + [f"{strangers:6}  (not in the catalog)"] * bool(strangers))
 
 
-def _without_drawings(pictures: "list[Picture]") -> "list[Picture]":
-    """Leave out what an earlier search drew, unless there is nothing else."""
-    drawings = [each.name for each in pictures if each.name.endswith(_DRAWING)]
-    if not 0 < len(drawings) < len(pictures):
-        return pictures
-    warn(f"skipped, as `--draw` seems to have made them: {first_few(drawings, 3)}")
-    return [each for each in pictures if not each.name.endswith(_DRAWING)]
-
-
 def _draw(scenes: Sequence["Scene"], folder: Path) -> None:
-    """Write `NAME.found.jpg` for each photo, numbered if that would replace a photo or another drawing."""
+    """Write `NAME.found.jpg` for each photo, numbered if that name is another's or was edited."""
+    from abc_cct.data.images import DRAWING
     from abc_cct.scenes._marking import as_jpeg
 
-    taken = {str(Path(scene.picture.name).resolve()).casefold() for scene in scenes}
+    taken = set()
     for scene in scenes:
         file, _, seconds = scene.picture.name.partition("#t=")  # A clip's frame has its time.
         stem = Path(file).stem + f"-{seconds}s" * bool(seconds)
-        paths = (folder.resolve() / f"{stem}{f'-{each}' * (each > 1)}{_DRAWING}" for each in count(1))
-        path = next(each for each in paths if str(each).casefold() not in taken)
-        taken.add(str(path).casefold())
-        write_atomically(path, as_jpeg(scene.draw()))
+        names = (f"{stem}{f'-{each}' * (each > 1)}{DRAWING}" for each in count(1))
+        name = next(x for x in names if x.casefold() not in taken and is_replaceable(folder / x, "drawing"))
+        taken.add(name.casefold())
+        write_output(folder / name, as_jpeg(scene.draw()), "drawing")
 
 
 @app.command("find")
@@ -102,7 +90,7 @@ def _find(
     check_table(output, TABLES["find"])
     if draw:
         check_writable(draw)
-    pictures = _without_drawings(read_pictures(*photos))
+    pictures = read_pictures(*photos)
     recognizer = Recognizer.load(model, backbone=backbone, device=device, precision=precision)
     results = recognizer.find(pictures, threshold=threshold)
     warn_of_faults(results, *photos)

@@ -10,6 +10,7 @@ import hashlib
 import io
 import math
 import re
+import sys
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,6 +36,39 @@ if TYPE_CHECKING:
 
 _LONGEST_SIDE, _MOST_FRAMES = 1920, 64
 
+# %% ../../nbs/internals/data/clips.ipynb #a98d3101
+_ELEMENT = re.compile(rb"[\x10-\x1f]...|\x58\x54|[\xa0\xa3\xa7\xab\xaf\xbf\xe7\xec]", re.S)  # Matroska's IDs.
+_SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+
+
+def _next_cluster(file: BinaryIO, at: int) -> int:
+    file.seek(at)
+    while len(chunk := file.read(2**20)) > 3:
+        if _CLUSTER in chunk:
+            return at + chunk.index(_CLUSTER)
+        at = file.seek(at + len(chunk) - 3)
+    return sys.maxsize
+
+
+def _holes(file: BinaryIO) -> Iterator[int]:
+    """Yield each place at which the file's stated lengths do not add up."""
+    size, _, head = file.seek(0, io.SEEK_END), file.seek(0), file.read(8)
+    if head.startswith(b"RIFF") and size < int.from_bytes(head[4:], "little") < 2**32 - 1:
+        yield size
+    at, end = 0, size if head.startswith(b"\x1aE\xdf\xa3") else 0
+    while at < end:
+        following, _, head = sys.maxsize, file.seek(at), file.read(12)
+        if (name := _ELEMENT.match(head)) and any((rest := head[name.end() :])[:1]):
+            width = 9 - rest[0].bit_length()
+            unknown = 2 ** (7 * width) - 1  # A recorder that streams cannot know the length.
+            length, start = int.from_bytes(rest[:width]) & unknown, at + name.end() + width
+            following = start if name[0] in (_SEGMENT, _CLUSTER) else start + length
+            if name[0] == _SEGMENT and length != unknown:
+                end = start + length
+        if following > size:
+            yield at
+        at = following if following <= size else _next_cluster(file, at + 1)
+
 # %% ../../nbs/internals/data/clips.ipynb #93bb66bc
 def _decoded(file: BinaryIO, name: str) -> Iterator[tuple["VideoFrame", float]]:
     """Yield each sound frame with the width over the height of its pixels, and warn if others were lost."""
@@ -43,15 +77,18 @@ def _decoded(file: BinaryIO, name: str) -> Iterator[tuple["VideoFrame", float]]:
     from abc_cct.runtime.devices import decoding_threads  # Listing pictures does not wait for PyTorch.
 
     only_clips = {"format_whitelist": "mov,matroska,avi"}  # FFmpeg would also follow a renamed playlist.
+    holes, _ = [*_holes(file)], file.seek(0)
     with av.open(file, "r", container_options=only_clips, metadata_errors="ignore") as container:
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise EOFError("it has no video in a known format")
         video = container.streams.video[0]
         video.thread_type, video.thread_count = "AUTO", min(decoding_threads(), 16)
-        end, count, is_damaged, is_spoiled = 0.0, 0, False, False
+        end, count, is_damaged, is_spoiled = 0.0, 0, bool(holes), False
         for packet in container.demux():
             if packet.pts is not None and packet.time_base:
                 end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is video and holes and (place := packet.pos or 0) > holes[0]:
+                holes, is_spoiled = [hole for hole in holes if hole >= place], True
             try:
                 frames = video.decode(packet) if packet.stream is video else []
             except av.FFmpegError:

@@ -57,11 +57,9 @@ def _file_of(image: Any) -> bytes:
 
 
 def _code_points(image: Image.Image) -> bytes:
-    """The four bytes of `cICP`: primaries, curve, matrix, and whether the RGB values have their full range."""
+    """The four bytes of `cICP`: primaries, curve, matrix, and whether the values have their full range."""
     nclx = image.info.get("nclx_profile")
-    with suppress(
-        AttributeError, OSError, ValueError, SyntaxError, RuntimeError, EOFError
-    ):  # No file, or no tag.
+    with suppress(AttributeError, OSError, ValueError, SyntaxError, RuntimeError, EOFError):  # No file.
         if image.format == "AVIF":
             nclx = pillow_heif.open_heif(_file_of(image)).info.get("nclx_profile")
         elif image.format == "PNG":

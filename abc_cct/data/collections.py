@@ -9,77 +9,56 @@ __all__ = ['Label', 'Source', 'read_unlabeled', 'Labeled', 'read_labeled']
 import os
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sized
-from contextlib import suppress
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum
 from glob import glob
 from pathlib import Path
-from typing import Any, TypeAlias
-from unicodedata import normalize
+from typing import Any, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 from PIL import Image
 
 from ._clips import as_clip
-from ._readers import from_manifest, read_path
-from ._tables import parse_table
+from ._objects import as_row, from_rows, items_of, picture_of, plain, unpaired
+from ._readers import read_path
 from .images import Entries, Picture
-from .listings import Disk
-from .manifests import PATH_COLUMNS, label_columns
 from ..runtime.errors import InputError, first_few, warn
 
+
+class _Indexed(Protocol):
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
 Label: TypeAlias = str | int
-Source: TypeAlias = str | os.PathLike[str] | Picture | Image.Image | NDArray[Any] | Iterable[Any]
+Source: TypeAlias = str | os.PathLike[str] | Picture | Image.Image | NDArray[Any] | Iterable[Any] | _Indexed
 
 
-def _from_frame(frame: Any, labeled: bool) -> Entries:
-    table = parse_table("the data frame", frame.to_csv(index=False).encode(), PATH_COLUMNS)
-    entries, columns = from_manifest(table, labeled, Disk()), label_columns(table) if labeled else []
-    if len(columns) != 1 or len(entries) != len(frame):
-        return entries
-    typed = frame.iloc[:, table.columns.index(columns[0])].tolist()  # A number stays a number.
-    return [(picture, text and label) for (picture, text), label in zip(entries, typed, strict=True)]
-
-
-def _items(source: Any) -> Iterator[Any]:
-    """Each item, safe from whatever an iterator does to it afterward."""
-    shape: tuple[int, ...] = getattr(source, "shape", ())
-    if len(shape) == 2:
-        raise InputError(f"an array of shape {shape} is not a batch of pictures; put a gray one in a list")
-    is_one = isinstance(source, bytes | bytearray | memoryview) or hasattr(source, "read")
-    is_one |= len(shape) == 3 and (shape[0] == 3 or shape[2] in (1, 3, 4))
-    for item in (items := [source] if is_one or not isinstance(source, Iterable) else source):
-        if isinstance(item, Image.Image) and not isinstance(items, Sized):
-            with suppress(InputError):  # It is raised again when the picture is used.
-                item = Picture.of(item).decode()
-        yield item
-
-
-def _read(source: Any, labeled: bool) -> tuple[Entries, str]:
+def _read(source: Any, labeled: bool, expected: int = 0) -> tuple[Entries, str]:
     if isinstance(source, str | os.PathLike):
         if not os.fspath(source):
             raise InputError("the path is an empty string")
         if os.path.lexists(path := Path(source).expanduser()) or not (matches := glob(str(path))):  # noqa: PTH207
             return read_path(path, labeled)
         source = sorted(matches)  # Shells on Windows leave `*.jpg` as it is.
-    if hasattr(source, "to_csv") and hasattr(source, "columns"):
-        return _from_frame(source, labeled), ""
-    if labeled and isinstance(source, Mapping):
-        return [(picture, source[key]) for key in source for picture in read_unlabeled(key)], ""
-    entries, origins = [], set()
-    for index, item in enumerate(_items(source)):
+    entries, rows, origins = [], [], set()
+    for index, each in enumerate(items_of(source, expected)):
+        if row := as_row(each, name := f"picture {index}"):
+            rows.append(row)
+            continue
+        item, *label = unpaired(each, name, labeled)
         if isinstance(item, str | os.PathLike):
-            found, origin = _read(item, labeled)
-            entries += found
-            origins.add(origin)
+            found, origin = _read(item, labeled and not label)
+            origins.add(origin if not label else "")
         else:
-            entries.append((Picture.of(item, f"picture {index}"), ""))
-    return entries, first_few(sorted(origins), 3)
+            found = [(picture_of(item, name), "")]
+        entries += [(picture, label[0] if label else own) for picture, own in found]
+    if rows and entries:
+        raise InputError("either all pictures or none must be rows of a table")
+    return from_rows(rows, labeled) if rows else entries, first_few(sorted(origins - {""}), 3)
 
 
 def read_unlabeled(source: Source) -> list[Picture]:
-    """List the pictures of a folder, manifest, archive or file, or of a list of these, images and arrays."""
+    """List the pictures of a folder, manifest, archive or file, or of a list, data set or table."""
     return [as_clip(picture) for picture, _ in _read(source, labeled=False)[0]]
 
 # %% ../../nbs/internals/data/collections.ipynb #d511e170
@@ -117,21 +96,18 @@ class Labeled:
         return [rows[label] for label in sorted(rows)]
 
 # %% ../../nbs/internals/data/collections.ipynb #cb5f03d4
-def _plain(label: Any) -> Any:
-    label = label.value if isinstance(label, Enum) else label.tolist() if hasattr(label, "tolist") else label
-    if label is None or (isinstance(label, float) and label != label):
-        return ""
-    if isinstance(label, float) and label.is_integer():
-        return int(label)
-    return normalize("NFC", label) if isinstance(label, str) else label
+def _merge_twins(labels: list[Any]) -> list[Any]:
+    texts = {label for label in labels if isinstance(label, str)}
+    looks = {x: " ".join("".join(filter(str.isprintable, " ".join(x.split()))).split()) for x in texts}
+    plainest = {looks[x]: x for x in sorted(texts, key=lambda x: (x == looks[x], -len(x), x))}
+    return [plainest[looks[label]] if isinstance(label, str) else label for label in labels]
 
 
-def _twins(labels: Iterable[Label]) -> list[str]:
-    """The labels that differ from another only in their spaces or in invisible marks."""
-    by_look = defaultdict(list)
-    for label in sorted({*map(str, labels)}):
-        by_look["".join(filter(str.isprintable, " ".join(label.split()))).strip()].append(repr(label))
-    return [" and ".join(same) for same in by_look.values() if len(same) > 1]
+def _refuse_rewritten(labels: set[str]) -> None:
+    rounded = {x for x in labels if re.fullmatch(r"\d([.,]\d+)?[Ee]\+\d\d+|\d{4,}\.0", x)}
+    if spoiled := sorted(rounded | ({f"{x}.0" for x in labels if x.isdecimal()} & labels)):
+        advice = "format their column as text, and enter them again"
+        raise InputError(f"a spreadsheet has rewritten labels as numbers; {advice}: {first_few(spoiled, 5)}")
 
 
 def read_labeled(source: Source | Labeled, labels: Iterable[Any] | None = None) -> Labeled:
@@ -140,8 +116,9 @@ def read_labeled(source: Source | Labeled, labels: Iterable[Any] | None = None) 
         return read_labeled(source.pictures, source.labels if labels is None else labels)
     if isinstance(labels, str | os.PathLike | Mapping) or not isinstance(labels, Iterable | None):
         raise InputError(f"labels must be a list, not {labels!r}; unlabeled photos go in pool=")
-    entries, origin = _read(source, labeled=labels is None)
-    given = [*map(_plain, (label for _, label in entries) if labels is None else labels)]
+    beside = None if labels is None else [*labels]
+    entries, origin = _read(source, labeled=beside is None, expected=len(beside or ()))
+    given = _merge_twins([*map(plain, (label for _, label in entries) if beside is None else beside)])
     if len(given) != len(entries):
         raise InputError(f"there are {len(entries)} pictures but {len(given)} labels")
     if not (kept := [label for label in given if label != ""]):
@@ -151,9 +128,6 @@ def read_labeled(source: Source | Labeled, labels: Iterable[Any] | None = None) 
         raise InputError("labels must be all strings or all integers")
     if blank := [picture.name for (picture, _), label in zip(entries, given, strict=True) if label == ""]:
         warn(f"skipped, as they have no label: {first_few(blank, 10)}")
-    if spoiled := sorted({x for x in kept if re.fullmatch(r"\d([.,]\d+)?E\+\d+|\d+\.0", str(x))}):
-        warn(f"a spreadsheet seems to have rewritten these labels as numbers: {first_few(spoiled, 5)}")
-    if twins := _twins(kept):
-        warn(f"labels that look the same count as different products: {first_few(twins, 5)}")
+    _refuse_rewritten({*map(str, kept)})
     pictures = [picture for (picture, _), label in zip(entries, given, strict=True) if label != ""]
     return Labeled([*map(as_clip, pictures)], kept, origin if labels is None else "")

@@ -17,9 +17,9 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from .archives import File, open_zip
-from .images import is_picture, stem
+from .images import DRAWING, is_picture, stem
 from ..runtime import limits
-from ..runtime.errors import InputError, warn
+from ..runtime.errors import InputError, first_few, warn
 
 _LITTER = re.compile(r"(^|/)(\.|(__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|System Volume Information)(/|$))")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -63,14 +63,20 @@ class Listing:
 
 
 def _listed(root: Path, entries: Iterable[tuple[str, File | None]]) -> Listing:
-    listing = Listing(str(root), {}, set())
+    listing, drawings = Listing(str(root), {}, set()), []
     for name, file in entries:
         if name.count("/") >= limits.DEPTH + bool(file):
             raise InputError(f"{root / name} is over the limit of {limits.DEPTH} folders inside each other")
         if file is None:
             listing.folders.add(normalize("NFC", name))
-        elif listing.files.setdefault(normalize("NFC", name), file) is not file:
-            warn(f"skipped a second file named {root / name}")
+        elif name.lower().endswith(DRAWING):
+            drawings.append(name)
+        else:
+            if (name := normalize("NFC", name)) in listing.files:  # As in unpacking, the later one stays.
+                warn(f"skipped a second file named {root / name}")
+            listing.files[name] = file
+    if drawings:
+        warn(f"skipped in {root}, as they are drawings of found products: {first_few(drawings, 3)}")
     return listing
 
 

@@ -44,7 +44,10 @@ class Scene:
         return Counter(each.label if each.known else None for each in self.products)
 
     def draw(self) -> Image.Image:
-        """Return the photo with green boxes and names for known products, and orange boxes for others."""
+        """Return the photo with green boxes and names for known products, and orange boxes for others.
+
+        Save it as `NAME.found.jpg`, and it is never read as a photo.
+        """
         marks = [
             (each.box, *((RIGHT, str(each.label)) if each.known else (DOUBTFUL, "?")))
             for each in reversed(self.products)
