@@ -8,6 +8,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
+import timm
 import torch
 from PIL import Image, ImageOps
 from torchvision.ops import box_iou
@@ -21,7 +22,7 @@ from abc_cct.experiments import _finding
 from abc_cct.nets.embedding import Embedder
 from abc_cct.recognizer.demo import run_shelf_demo
 from abc_cct.scenes._drawn import draw_shelf
-from abc_cct.scenes._finder import FinderConfig, fit_finder
+from abc_cct.scenes._finder import Finder, FinderConfig, fit_finder
 from abc_cct.scenes._grids import PATCH, _spans
 
 SMALL, TINY = FinderConfig(composed=20, steps=120), FinderConfig(composed=1, steps=20)
@@ -194,6 +195,25 @@ def test_the_head_learns_from_given_boxes_and_not_from_names_or_order(tiny_vit):
         ]
     )
     assert plain != taught == again
+
+
+def fit_on_timm(folder, architecture, **shape):
+    network = timm.create_model(architecture, **shape)
+    timm.models.save_for_hf(network, folder, model_args=shape, safe_serialization=True)
+    embedder, catalog = Embedder(str(folder)), draw_turntable(2, views=1).catalog.pictures
+    return fit_finder(catalog, [], embedder, FinderConfig(composed=1, steps=20)), embedder
+
+
+@pytest.mark.parametrize("patch", [16, 32])
+def test_a_timm_transformer_finds_at_its_own_patch_size(tmp_path, patch):
+    finder, embedder = fit_on_timm(tmp_path, "test_vit", patch_size=patch, depth=2, dynamic_img_size=True)
+    assert Finder.from_bytes(finder.to_bytes()).stride == patch
+    finder.search(Image.new("RGB", (150, 90)), embedder)
+
+
+def test_a_backbone_of_a_fixed_size_is_refused(tmp_path):
+    with pytest.raises(InputError, match="takes pictures of any size"):
+        fit_on_timm(tmp_path, "test_vit", depth=2, dynamic_img_size=False)
 
 
 def test_a_model_that_cannot_find_says_which_command_makes_one(cli, job, tmp_path):

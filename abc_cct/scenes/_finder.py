@@ -26,7 +26,7 @@ from ..runtime.cache import ArrayCache
 from ..runtime.errors import InputError, check_whole
 from ..runtime.progress import progress
 from ._composing import compose, cut_out
-from ._grids import read_grid
+from ._grids import measure_stride, read_grid
 from ._head import BoxHead, Lesson, make_lesson, merge, train_head
 
 CANDIDATE, SURE = 0.35, 0.65  # The least scores of a box that may be a product, and of one that likely is.
@@ -48,14 +48,15 @@ def _explained(look: tuple[Tensor, Tensor]) -> float:
 
 @dataclass(frozen=True)
 class Finder:
-    """Finds the boxes of products, without their names."""
+    """Finds the boxes of products, without their names. Earlier releases stored no `stride`."""
 
     head: BoxHead
+    stride: int | None = None
 
     @torch.no_grad()
     def look(self, image: Image.Image, embedder: Embedder, zoom: float) -> tuple[Tensor, Tensor]:
         """Return the candidate boxes at one zoom, in whole pixels of the image, and their falling scores."""
-        grid, exact = read_grid(image, embedder, zoom)
+        grid, exact = read_grid(image, embedder, zoom, self.stride)
         logits, boxes = self.head(grid[None])
         scores = logits.sigmoid().flatten()
         boxes = clip_boxes_to_image(boxes.flatten(0, 2) / exact, (image.height, image.width))
@@ -80,19 +81,21 @@ class Finder:
         return boxes, scores
 
     def to_bytes(self) -> bytes:
-        """Return the head's weights as safetensors."""
+        """Return the head's weights and the stride as safetensors."""
+        tensors = {name: each.contiguous() for name, each in self.head.state_dict().items()}
         return safetensors.torch.save(
-            {name: each.contiguous() for name, each in self.head.state_dict().items()}
+            tensors | ({"stride": torch.tensor(self.stride)} if self.stride else {})
         )
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Finder":
         """Return the finder that `to_bytes` wrote."""
         tensors = safetensors.torch.load(content)
+        stride = int(tensors.pop("stride")) if "stride" in tensors else None
         with torch.device("meta"):
             head = BoxHead(tensors["mean"], tensors["spread"], len(tensors["narrow.bias"]))
         head.load_state_dict(tensors, assign=True)
-        return cls(head.eval().requires_grad_(False))
+        return cls(head.eval().requires_grad_(False), stride)
 
 # %% ../../nbs/internals/scenes/finder.ipynb #2d1fa654
 class Photo(NamedTuple):
@@ -135,7 +138,9 @@ def _by_digest(pictures: Iterable[Picture]) -> dict[str, Picture]:
     return dict(sorted(distinct.items()))
 
 
-def _composed_lessons(catalog: Sequence[Picture], embedder: Embedder, count: int) -> Iterator[Lesson]:
+def _composed_lessons(
+    catalog: Sequence[Picture], embedder: Embedder, stride: int, count: int
+) -> Iterator[Lesson]:
     rng, cutouts, faults = np.random.default_rng(0), [], []
     for picture in catalog:
         try:
@@ -146,10 +151,10 @@ def _composed_lessons(catalog: Sequence[Picture], embedder: Embedder, count: int
         raise InputError("no catalog picture can be read" + "".join(f": {each}" for each in faults[:1]))
     for _ in progress(range(count), "Composing shelves"):
         image, boxes, doubtful = compose(cutouts, rng)
-        yield make_lesson(read_grid(image, embedder)[0], boxes, doubtful)
+        yield make_lesson(read_grid(image, embedder, 1, stride)[0], boxes, doubtful)
 
 
-def _real_lessons(boxed: Sequence[Picture], embedder: Embedder, most: int) -> Iterator[Lesson]:
+def _real_lessons(boxed: Sequence[Picture], embedder: Embedder, stride: int, most: int) -> Iterator[Lesson]:
     photos = whole_photos(boxed)[:most]
     for whole, rows in progress(photos, "Reading boxed photos"):
         with suppress(UnreadablePictureError):
@@ -157,7 +162,7 @@ def _real_lessons(boxed: Sequence[Picture], embedder: Embedder, most: int) -> It
             boxes = torch.tensor([boxed[row].box for row in rows]).float()
             boxes = clip_boxes_to_image(boxes, (image.height, image.width))
             if len(boxes := boxes[(boxes[:, 2:] > boxes[:, :2]).all(dim=1)]):
-                grid, zoom = read_grid(image, embedder, _zoom_for(image, boxes))
+                grid, zoom = read_grid(image, embedder, _zoom_for(image, boxes), stride)
                 yield make_lesson(grid, boxes * zoom, doubtful=boxes[:0])
 
 
@@ -166,12 +171,13 @@ def fit_finder(
 ) -> Finder:
     """Return a finder for products like the `catalog`'s. It also learns from any boxes in the `pool`."""
     products, boxed = _by_digest(catalog), _by_digest(each for each in pool if each.box)
-    method = {"kind": "finder", "version": 1, "weights": embedder.weights.digest, **asdict(config)}
+    method = {"kind": "finder", "version": 2, "weights": embedder.weights.digest, **asdict(config)}
     cache = ArrayCache(method | {"precision": embedder.compute.precision})
     digest = hashlib.sha256(repr([[*products], [*boxed]]).encode()).hexdigest()
     if (stored := cache.get(digest)) is None:
-        composed = list(_composed_lessons([*products.values()][:500], embedder, config.composed))
-        real = list(_real_lessons([*boxed.values()], embedder, config.real))
-        stored = np.frombuffer(Finder(train_head(composed, real, config.steps)).to_bytes(), np.uint8)
+        stride = measure_stride(embedder)
+        composed = list(_composed_lessons([*products.values()][:500], embedder, stride, config.composed))
+        real = list(_real_lessons([*boxed.values()], embedder, stride, config.real))
+        stored = np.frombuffer(Finder(train_head(composed, real, config.steps), stride).to_bytes(), np.uint8)
         cache.put(digest, stored)
     return Finder.from_bytes(stored.tobytes())
