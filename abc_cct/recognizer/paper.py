@@ -6,7 +6,6 @@
 __all__ = ['CONFIGS', 'PaperConfig', 'assemble', 'fit_paper']
 
 # %% ../../nbs/1_abc/10_abc_at_work.ipynb #54ef5a54
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -16,14 +15,13 @@ from torch import Tensor, nn
 from ..curriculum.loop import Curriculum
 from ..curriculum.ranking import FixedOrder, Ranker, RankOnce
 from ..curriculum.resume import train_resumably
-from ..curriculum.schedulers import FeedOnPlateau, Scheduler
-from ..curriculum.settings import CurriculumConfig
+from ..curriculum.schedulers import FeedOnPlateau
+from ..curriculum.settings import CurriculumConfig, OnTime
 from ..data.collections import Label
 from ..data.pixels import Pixels
 from ..learners.batches import Method
 from ..learners.fixmatch import FixMatch
 from ..learners.frozen import freeze
-from ..learners.learner import Progress
 from ..learners.trainer import Trainer
 from ..learners.training_set import TrainingSet
 from ..nets.backbones import Backbone, load_backbone
@@ -37,19 +35,6 @@ from ..runtime.devices import Compute
 from ..runtime.errors import InputError, check_choice, warn
 
 # %% ../../nbs/1_abc/10_abc_at_work.ipynb #bcf8ea8c
-@dataclass(frozen=True)
-class _OnTime:
-    """A `scheduler` whose stage number `n` ends by the step `start + n * interval`."""
-
-    scheduler: Scheduler
-    start: int
-    interval: float
-
-    def is_due(self, stage: Sequence[Progress]) -> bool:
-        deadline = math.floor(self.start + stage[-1].stage * self.interval)
-        return self.scheduler.is_due(stage) or stage[-1].step + 1 >= deadline
-
-# %% ../../nbs/1_abc/10_abc_at_work.ipynb #058ef146
 @dataclass(frozen=True)
 class PaperConfig(CurriculumConfig):
     """The settings of the `paper` recipe, by default the `published` configuration.
@@ -81,7 +66,7 @@ class PaperConfig(CurriculumConfig):
             plateau = FeedOnPlateau(
                 0, max(2, round(interval / 3)), pictures=max(1, self.plateau_width * feed)
             )
-            loop.scheduler = _OnTime(plateau, loop.warmup, interval)
+            loop.scheduler = OnTime(plateau, loop.warmup, interval)
         return loop
 
 
