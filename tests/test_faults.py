@@ -18,7 +18,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from torch.overrides import TorchFunctionMode
 
-from abc_cct import InputWarning, Recognizer
+from abc_cct import InputError, Recognizer
 from abc_cct.cli import main
 from abc_cct.data.pixels import decode_pixels
 from abc_cct.data.turntable import draw_turntable
@@ -290,7 +290,7 @@ def test_a_launched_process_decodes_on_its_share_of_the_cores(tiny_vit, monkeypa
 
 
 @pytest.mark.parametrize("is_online", [True, False])
-def test_a_cached_vit_without_its_preprocessor_is_completed_or_named(tmp_path, monkeypatch, is_online):
+def test_a_cached_vit_without_its_preprocessor_is_completed_or_refused(tmp_path, monkeypatch, is_online):
     repository, commit = tmp_path / "models--maker--vit", "a" * 40
     (snapshot := repository / "snapshots" / commit).mkdir(parents=True)
     (snapshot / "config.json").write_text('{"model_type": "vit"}')
@@ -306,5 +306,5 @@ def test_a_cached_vit_without_its_preprocessor_is_completed_or_named(tmp_path, m
     if is_online:
         assert find_weights("maker/vit", commit).settings("preprocessor_config.json")
     else:
-        with pytest.warns(InputWarning, match=r"no preprocessor_config\.json"):
+        with pytest.raises(InputError, match=r"no preprocessor_config\.json"):
             find_weights("maker/vit", commit)

@@ -25,6 +25,7 @@ from ..data.images import Picture
 from ..learners.training_set import TrainingSet, gather_training_set
 from ..nets.embedding import Embedded, Embedder
 from ..nets.two_branch import check_shape
+from ..nets.weights import find_weights
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import Compute, choose_compute
@@ -51,8 +52,8 @@ class CCTConfig(LoopConfig):
 
     def trunk(self, device: str, precision: str) -> Trunk:
         """Load the backbone and return its trunk. Refuse a backbone that these settings do not fit."""
-        stage = last_frozen_stage(self.blocks)
-        trunk = Trunk(Embedder(self.backbone, self.size, device, precision, patch_stage=stage), self.blocks)
+        weights, stage = find_weights(self.backbone, vit_for="a comparator"), last_frozen_stage(self.blocks)
+        trunk = Trunk(Embedder(weights, self.size, device, precision, patch_stage=stage), self.blocks)
         check_shape(trunk.vit_config, self.cross_heads, self.blocks)
         return trunk
 

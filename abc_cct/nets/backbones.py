@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from .weights import OwnWeights, Weights, load_vit
+from .weights import OwnWeights, Weights, check_architecture, load_vit
 from ..runtime.errors import InputError
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -72,11 +72,10 @@ class _TimmBackbone:
     def __init__(self, weights: Weights | OwnWeights, size: int | None) -> None:
         import timm
 
+        check_architecture(weights)
         settings = weights.settings()
         shape = {key: settings[key] for key in ("num_classes", "global_pool") if key in settings}
         architecture = settings["architecture"]
-        if not timm.is_model(architecture) or ":" in architecture:
-            raise InputError(f"timm has no architecture {architecture!r}, which {weights.name} needs")
         try:
             with torch.random.fork_rng(devices=[]):
                 self._model: Any = timm.create_model(architecture, **shape | settings.get("model_args", {}))

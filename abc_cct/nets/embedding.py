@@ -28,7 +28,7 @@ from ..data.images import Picture, UnreadablePictureError, letterbox
 from ._int8 import in_bytes
 from .backbones import Backbone, load_backbone
 from .fused import fuse_blocks
-from .weights import OwnWeights, find_weights
+from .weights import OwnWeights, Weights, find_weights
 from ..runtime.cache import ArrayCache
 from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import Compute, choose_compute, decoding_threads
@@ -196,11 +196,10 @@ class Embedder:
 
     def __init__(
         self,
-        backbone: str | OwnWeights = DEFAULT_BACKBONE,
+        backbone: str | Weights | OwnWeights = DEFAULT_BACKBONE,
         size: int | None = None,
         device: str = "auto",
         precision: str = "auto",
-        revision: str | None = None,
         *,
         patch_stage: int | None = None,
     ) -> None:
@@ -208,7 +207,8 @@ class Embedder:
         if precision == "int8" and str(device) not in ("auto", "cpu"):
             raise InputError(f"precision int8 runs on a CPU, not on the device {device}")
         self.compute = choose_compute(*(("cpu", "float32") if precision == "int8" else (device, precision)))
-        self.weights = find_weights(backbone, revision) if isinstance(backbone, str) else backbone
+        vit_for = "precision int8" if precision == "int8" else ""
+        self.weights = find_weights(backbone, vit_for=vit_for) if isinstance(backbone, str) else backbone
         net = load_backbone(self.weights, size)
         self.backbone = net
         self.network = net.network

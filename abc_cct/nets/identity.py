@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .embedding import Embedder
-from .weights import OwnWeights
+from .weights import OwnWeights, find_weights
 from ..runtime.bundles import Bundle
 from ..runtime.errors import InputError
 from ..runtime.files import relative_path
@@ -49,7 +49,8 @@ class BackboneIdentity:
             fitted = "was" if is_int8 else "was not"
             raise InputError(f"this model {fitted} fitted in precision int8, so it cannot run in {precision}")
         precision = "int8" if is_int8 else precision
-        embedder = Embedder(self.own or name, size, device, precision, revision, patch_stage=patch_stage)
+        weights = self.own or find_weights(name, revision, new=False)
+        embedder = Embedder(weights, size, device, precision, patch_stage=patch_stage)
         if (embedder.weights.digest, embedder.preprocessing) != (self.sha256, self.preprocessing):
             raise InputError(f"backbone {name} is not the one that the model was fitted on, {self.name}")
         return embedder
