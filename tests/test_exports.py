@@ -1,5 +1,6 @@
 """Catalogs as data set tools, shops and Python programs hand them over."""
 
+import datetime
 import enum
 import io
 import json
@@ -62,6 +63,24 @@ def read(source):
         return read_labeled(source), " ".join(str(each.message) for each in said)
 
 
+STUDIO_COLUMNS = "annotation_id,annotator,brand,lead_time,image"
+
+
+def studio_row(name, label):
+    return {"image": f"s3://shop/{name}.png", "id": 1, "choice": label, "annotator": 1, "annotation_id": 1}
+
+
+def studio_task(name, label):
+    def chosen(label):
+        return {"result": [{"value": {"choices": [label]}, "from_name": "bbox", "type": "choices"}]}
+
+    return {
+        "annotations": [chosen(label), chosen("rice") | {"was_cancelled": True}],
+        "predictions": [chosen("rice")],
+        "data": {"shot": f"/data/local-files/?d=my%20images/{name}.png"},
+    }
+
+
 LABEL_FILES = {
     "_classes.csv": ("", "filename, jam, tea\nIMG_1.png, 1, 0\nIMG_2.png, 0, 1\nIMG_3.png, 1, 0"),
     "metadata.jsonl": ("", lines('{{"file_name": "{name}.png", "label": "{label}"}}')),
@@ -76,6 +95,11 @@ LABEL_FILES = {
     "list.txt": ("my images/", lines("my images/{name}.png {label}")),
     "moved.csv": ("images/", lines("C:\\Users\\ann\\{name}.png,{label}", "path,label")),
     "labels.xlsx": ("", workbook()),
+    "numbered.txt": ("", "IMG_1.png jam 1\nIMG_2.png tea 2\nIMG_3.png jam 3"),
+    "notes-in-a-code-page.csv": ("", lines("{name}.png;{label};Größe", "path;label;Maß").encode("cp1252")),
+    "studio.csv": ("", lines("1,1,{label},2.5,/data/upload/1/0a1b2c3d-{name}.png", STUDIO_COLUMNS)),
+    "studio-min.json": ("", json.dumps([studio_row(name, label) for name, label in SHOTS.items()])),
+    "studio.json": ("my images/", json.dumps([studio_task(name, label) for name, label in SHOTS.items()])),
     "shopify.csv": ("", lines(f"{{label}},,{URL}/{{name}}.png?v=3", "Handle,Title,Image Src") + "\njam,,"),
     "woo.csv": ("", f'ID,Name,Images\n1,jam,"{URL}/IMG_1.png, {URL}/IMG_3.png"\n2,tea,{URL}/IMG_2.png'),
 }
@@ -89,7 +113,7 @@ def test_a_label_file_is_read_by_name_in_its_folder_and_in_an_archive(tmp_path, 
     for source in (shop / name, shop, *archives, f"{archives[0]}/shop/{name}"):
         found, said = read(source)
         assert sorted(found.labels) == ["jam", "jam", "tea"] and seen(found.pictures) == found.labels
-        assert (found.origin, said) == (name, "")
+        assert (found.origin.removeprefix("shop/"), said) == (name, "")
 
 
 @pytest.mark.parametrize(
@@ -118,8 +142,13 @@ def test_a_label_file_is_read_by_name_in_its_folder_and_in_an_archive(tmp_path, 
             "a_12 a_18",
             "",
         ),
-        ({"jam_1.png": png("jam"), "jam (2).png": png("jam")}, "jam_(2) jam_1", "jam (2), jam_1"),
-        ({"front.png": png("jam"), "side.png": png("jam")}, "front side", "front, side"),
+        (shots("shop/{label}/{name}.png"), "jam jam tea", ""),
+        (
+            {"jam.png": png("jam"), "tea.png": png("tea"), "classes.json": '["jam"]'},
+            "jam tea",
+            "classes.json",
+        ),
+        ({"jam.png": png("jam"), "tea.png": png("tea"), "labels.txt": "jam\ntea"}, "jam tea", "labels.txt"),
         ({"jam.png": png("jam"), "export.csv": "id,name\n"}, "jam", "export.csv is not used: it has no rows"),
         ({"jam.png?v=3": png("jam"), "tea.pdf": "%PDF"}, "jam", "tea.pdf"),
         ({"jam.png": png("jam"), "boxes/jam.json": '{"shapes": []}'}, "jam", "jam.json"),
@@ -145,6 +174,35 @@ def test_a_layout_gives_its_products_and_names_what_is_doubtful(tmp_path, files,
 def test_what_cannot_be_read_in_one_way_is_refused(tmp_path, files, named):
     with pytest.raises(InputError, match=named):
         read_labeled(write(tmp_path, files) / next(iter(files)))
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({"jam_1.png": "", "jam (2).png": ""}, r"jam \(2\), jam_1 .* may be shots"),
+        ({"front.png": "", "side.png": ""}, "front, side .* may be shots"),
+        ({"jam/front/1.png": "", "jam/back/1.png": ""}, "back, front .* one product's views"),
+        ({"1.png": "", "2.png": "", "labels.csv": "Bild;Artikel\n1.png;tea"}, "labels.csv is not used"),
+        ({"1.png": "", "2.png": "", "train.txt": "1.png 0 9\n2.png 1 4"}, "one label or several fields"),
+        ({"1.png": "", "a.csv": "path,label\n1.png,Mąka".encode("cp1250")}, "line 2: .* UTF-8"),
+        ({"1.png": "", "a.json": json.dumps([studio_row("1", {"choices": ["a", "b"]})])}, "has a and b"),
+    ],
+)
+def test_a_folder_whose_labels_are_in_doubt_is_refused(tmp_path, files, named):
+    with pytest.raises(InputError, match=named):
+        read_labeled(write(tmp_path, files))
+
+
+def test_a_workbooks_label_is_what_its_cell_shows_and_a_date_is_refused(tmp_path):
+    (book := openpyxl.Workbook()).active.append(["path", "label", "added"])
+    book.active.append(["IMG_1.png", 42, datetime.date(2025, 3, 1)])
+    book.active["B2"].number_format = "00000"
+    book.save(path := write(tmp_path, shots()) / "a.xlsx")
+    assert read_labeled(path).labels == ["00042"]
+    book.active["B2"].number_format = "d-mmm"
+    book.save(path)
+    with pytest.raises(InputError, match=r"line 2: .* is a date"):
+        read_labeled(path)
 
 
 def test_a_missing_file_is_not_replaced_by_its_namesake(tmp_path):

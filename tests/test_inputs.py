@@ -43,24 +43,32 @@ def renamed(path, names):
     return path
 
 
-@pytest.mark.filterwarnings("ignore:.*is not in Unicode")
+def zip_of_raw_names(tmp_path, encoding, labels):
+    raw = [label.encode(encoding) for label in labels]
+    names = {letter * len(each): each for letter, each in zip("QZ", raw, strict=True)}
+    files = {f"shop\\{name}\\{view}.png": png("red") for name in names for view in range(3)}
+    return renamed(write_zip(tmp_path / "shop.zip", files), names)
+
+
 @pytest.mark.parametrize(
     ("encoding", "labels"),
     [
         ("utf-8", ["cafe\u0301", "牛乳"]),
-        ("cp850", ["Caffè", "Smør"]),
-        ("cp866", ["Молоко", "Хлеб"]),
         ("cp932", ["牛乳とお茶", "ソース"]),  # The second has a backslash's byte in it.
-        ("gbk", ["牛奶", "苹果"]),
     ],
 )
 def test_zip_names_in_a_systems_own_encoding(tmp_path, encoding, labels):
-    raw = [label.encode(encoding) for label in labels]
-    names = {letter * len(each): each for letter, each in zip("QZ", raw, strict=True)}
-    files = {f"shop\\{name}\\{view}.png": png("red") for name in names for view in range(3)}
-    found = read_labeled(renamed(write_zip(tmp_path / "shop.zip", files), names))
+    found = read_labeled(zip_of_raw_names(tmp_path, encoding, labels))
     assert {*found.labels} == {label.replace("e\u0301", "é") for label in labels}
     assert found.pictures[0].decode().getpixel((0, 0)) == (255, 0, 0)
+
+
+@pytest.mark.parametrize(("encoding", "labels"), [("cp850", ["Caffè", "Smør"]), ("cp852", ["Mąka", "Sól"])])
+def test_zip_names_of_unknown_encoding_serve_for_photos_but_not_as_labels(tmp_path, encoding, labels):
+    path = zip_of_raw_names(tmp_path, encoding, labels)
+    assert [each.decode().getpixel((0, 0)) for each in read_unlabeled(path)] == [(255, 0, 0)] * 6
+    with pytest.raises(InputError, match=r"shop\.zip.* UTF-8"):
+        read_labeled(path)
 
 
 def test_a_unicode_path_field_wins_over_the_short_name(tmp_path):
@@ -121,13 +129,8 @@ def layout(root, names, as_zip):
 @pytest.mark.parametrize(
     ("pictures", "others", "labels", "named"),
     [
-        (
-            "out/shop/jam/1.png out/shop/tea/1.png",
-            {"README.txt": b"hello"},
-            ["jam", "tea"],
-            "out/shop is taken",
-        ),
-        ("1.png 2.png", {"labels.csv": b"Bild;Artikel\n1.png;tea"}, ["1", "2"], "labels.csv is not used"),
+        ("out/shop/jam/1.png out/shop/tea/1.png", {"out/boxes.json": b"[]"}, ["jam", "tea"], "boxes.json"),
+        ("a/1.png b/2.png", {"labels.csv": b"Bild;Artikel\n1.png;tea"}, ["a", "b"], "labels.csv is not used"),
         ("1.png new/2.png", {"labels.txt": "path\tlabel\n1.png\ttea".encode("utf-16")}, ["tea"], "new/2.png"),
         (
             "jam.png tea.png",

@@ -8,23 +8,35 @@ __all__ = ['from_manifest', 'read_path']
 # %% ../../nbs/internals/data/readers.ipynb #8d75a1d0
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from unicodedata import normalize
 
-from ._detections import detections_in, is_detection_file, read_detections
+from ._clips import Clip, as_clip
+from ._detections import Detections, detections_in, format_of, read_detections
 from ._layouts import inner_folder, labels_from_names, training_part
+from ._marks import IGNORE
 from ._tables import TABLE_SUFFIXES, Table, open_table
+from .archives import Zipped
 from .images import UNSUPPORTED, Entries, Picture, is_picture, stem
 from .listings import Disk, Listing
-from .manifests import LABEL_COLUMNS, PATH_COLUMNS, box_columns, label_columns, manifest_rows
-from .text import legible
+from abc_cct.data.manifests import (
+    LABEL_COLUMNS,
+    PATH_COLUMNS,
+    box_columns,
+    label_columns,
+    manifest_rows,
+    unread_boxes,
+)
+from .text import check_decoded, legible
 from ..runtime.defaults import TABLES
 from ..runtime.errors import InputError, first_few, warn
 
-_LABEL_FILES = (*TABLE_SUFFIXES, ".xml", ".yaml", ".yml", ".names", ".cache")
-_TEXT = (".csv", ".tsv", ".txt")
-_HARMLESS = (*_TEXT, ".xlsx", ".md", ".html", ".db", ".ini", ".xmp", ".aae", ".safetensors")
+_UNUSABLE = "it needs a 'path' and a 'label' column"
+_ANNOTATIONS = re.compile(
+    r"(?!.*\b(model|record\.\w+)\.json).*\.(jsonl?|xml)|.*(annot|label|box).*\.([ct]sv|txt|xlsx)", re.I
+)
+_HARMLESS = (*TABLE_SUFFIXES, ".md", ".html", ".db", ".ini", ".xmp", ".aae", ".safetensors", ".cache")
 
 
 def from_manifest(table: Table, labeled: bool, disk: Disk) -> Entries:
@@ -43,40 +55,54 @@ def _why_unused(table: Table, stems: set[str], labeled: bool) -> str | None:
     """`None` for a manifest to use, a reason for one that cannot be, and "" for a table of something else."""
     paths, header = table.column(*PATH_COLUMNS), ",".join(table.columns).removesuffix(",x0,y0,x1,y1")
     if header in TABLES.values() or {"confidence", "known"} <= {*table.columns}:
-        return "name it to take its guesses as labels"
+        return "name it to take its guesses as labels" if labeled else ""
     if not labeled:
-        return None if paths not in ("", "id") and (table.column("azimuth") or box_columns(table)) else ""
+        if paths not in ("", "id") and (table.column("azimuth") or box_columns(table)):
+            return None
+        return "its boxes need path, x0, y0, x1 and y1" if unread_boxes(table) or box_columns(table) else ""
     if not any(cells for _, cells in table.lines) and not table.name.lower().endswith(".txt"):
         return "it has no rows"
-    cells = {x.strip() for _, line in table.lines[:200] for x in re.split(r"[,;|\t]", ",".join(line))}
+    rows = [[x.strip() for x in re.split(r"[,;|\t]", ",".join(line))] for _, line in table.lines[:200]]
+    cells = {cell for row in rows for cell in row}
     lists_files = paths == "path" or any(map(is_picture, cells))
     is_meant = bool(
         re.search("label|class|train", Path(table.name).name, re.I) or table.column(*LABEL_COLUMNS)
     )
     if paths and (lists_files or (is_meant and cells & stems)) and label_columns(table, guess=is_meant):
         return None
-    return "it needs a 'path' and a 'label' column" if lists_files or is_meant else ""
+    if is_meant and any(stem(cell) in stems for row in rows if sum(map(bool, row)) > 1 for cell in row):
+        return _UNUSABLE
+    return "it does not pair these pictures with labels" if lists_files or is_meant else ""
 
 
-def _from_label_files(listing: Listing, labeled: bool, disk: Disk) -> tuple[Entries, str] | None:
+def _from_label_files(listing: Listing, labeled: bool, disk: Disk) -> Detections:
     def table(name: str, glance: bool = False) -> Table:
         return open_table(str(Path(listing.root, name)), listing.files[name], PATH_COLUMNS, glance=glance)
 
-    stems, reasons = {stem(name) for name in listing.files if is_picture(name)}, {}
-    for name in listing.files:
-        if "/" not in name and name.lower().endswith(TABLE_SUFFIXES if labeled else _TEXT):
+    pictures = [*filter(is_picture, listing.files)]
+    stems, reasons, understood, faults = {*map(stem, pictures)}, dict[str, str | None](), set(), []
+    for name, file in listing.files.items():
+        if "/" not in name and name.lower().endswith(TABLE_SUFFIXES) and not format_of(name, file):
             try:
-                reasons[name] = _why_unused(table(name, glance=True), stems, labeled)
-            except InputError:
-                reasons[name] = "it cannot be read as a table"
+                reasons[name] = reason = _why_unused(start := table(name, glance=True), stems, labeled)
+            except InputError as fault:
+                reasons[name] = "it cannot be read as a table" * labeled
+                faults += [str(fault)] * bool(labeled and re.search("label|annot|train", name, re.I))
+                continue
+            faults += [f"{start.name} is not used: {reason}"] * (reason == _UNUSABLE)
+            understood |= {name} if reason != "" or start.column(*PATH_COLUMNS[:-1]) else set()
     if names := [name for name in reasons if reasons[name] is None]:
         if labeled and len(names := training_part(listing.root, names)) > 1:
             raise InputError(f"{listing.root} holds several manifests; name one of {', '.join(names)}")
-        return [entry for name in names for entry in from_manifest(table(name), labeled, disk)], names[0]
-    if not (boxes := detections_in(listing, labeled, disk)) and labeled:
-        for name in filter(reasons.get, reasons):
-            warn(f"{Path(listing.root, name)} is not used: {reasons[name]}")
-    return boxes
+        entries = [entry for name in names for entry in from_manifest(table(name), labeled, disk)]
+        return Detections(entries, names[0], understood)
+    if boxes := detections_in(listing, labeled, disk):
+        return boxes
+    if faults and len({name.rpartition("/")[0] for name in pictures}) < 2:
+        raise InputError(f"{faults[0]}; correct it, or move it away to take the files' names as labels")
+    for name in filter(reasons.get, reasons):
+        warn(f"{Path(listing.root, name)} is not used: {reasons[name]}")
+    return Detections([], "", understood)
 
 
 def _warn_skipped(listing: Listing, names: Iterable[str], reason: str) -> None:
@@ -84,25 +110,43 @@ def _warn_skipped(listing: Listing, names: Iterable[str], reason: str) -> None:
         warn(f"skipped in {listing.root}, as they are not in {reason}: {first_few(names, 10)}")
 
 
+def _unread(listing: Listing, names: Iterable[str]) -> Iterator[str]:
+    """Those of these files that may hold pictures, labels or boxes."""
+    stems = {stem(name) for name in listing.files if is_picture(name)}
+    for name in names:
+        is_beside = name.lower().endswith(".txt") and Path(name).stem in stems
+        if is_beside or _ANNOTATIONS.fullmatch(name) or not name.lower().endswith(_HARMLESS):
+            yield name
+
+
 def _from_listing(listing: Listing, labeled: bool, disk: Disk, is_archive: bool) -> tuple[Entries, str]:
-    entries, origin = _from_label_files(listing, labeled, disk) or ([], "")
+    entries, origin, understood = _from_label_files(listing, labeled, disk)
     if not origin and (inner := inner_folder(listing, is_archive=is_archive, labeled=labeled)):
+        outside = (name for name in listing.files.keys() - understood if not name.startswith(f"{inner}/"))
+        _warn_skipped(listing, (x for x in outside if _ANNOTATIONS.fullmatch(x)), "a supported format")
         return _from_listing(listing.inside(inner), labeled, disk, is_archive=False)
     also = () if labeled else tuple(UNSUPPORTED)  # Such a photo stays, so that it has a row with its error.
     files = {x: file for x, file in listing.files.items() if is_picture(x) or x.lower().endswith(also)}
-    quiet = _HARMLESS + (_LABEL_FILES if origin or not labeled else ())
-    others = (name for name in listing.files.keys() - files if not name.lower().endswith(quiet))
-    _warn_skipped(listing, others, "a supported format")
+    others = _unread(listing, listing.files.keys() - files - understood)
+    _warn_skipped(
+        listing, others, f"a format that is read beside {origin}" if origin else "a supported format"
+    )
     listed: dict[object, dict[object, Picture]] = {}
-    for picture, _ in entries:
-        listed.setdefault(picture.source, {})[picture.box] = picture
+    for picture, label in entries:
+        listed.setdefault(picture.source, {}).update({} if label == IGNORE else {picture.box: picture})
     if labeled and origin:
         _warn_skipped(listing, (name for name in files if files[name] not in listed), origin)
         return entries, origin
+    # The clip of a Live Photo shows all that its still does, and has none of its boxes.
+    boxed = {x.rpartition(".")[0] for x in files if None not in listed.get(files[x], [None])}
+    clips = {x for x in files if files[x] not in listed and isinstance(as_clip(Picture(x, files[x])), Clip)}
+    _warn_skipped(listing, live := {name for name in clips if name.rpartition(".")[0] in boxed}, origin)
     labels, origin = labels_from_names(listing, [*files]) if labeled else ({}, "")
     entries = []
-    for name, file in files.items():
-        parts = listed.get(file, {}).values() or [Picture(str(Path(listing.root, name)), file)]
+    for name, file in ((name, file) for name, file in files.items() if name not in live):
+        if isinstance(file, Zipped):
+            check_decoded(labels.get(name, ""), listing.root, "unpack it, or zip it with names in UTF-8")
+        parts = listed[file].values() if file in listed else [Picture(str(Path(listing.root, name)), file)]
         entries += [(picture, legible(labels.get(name, ""))) for picture in parts]
     return entries, origin
 
@@ -113,8 +157,8 @@ def read_path(path: Path, labeled: bool) -> tuple[Entries, str]:
         return _from_listing(listing, labeled, disk, is_archive=not path.is_dir())
     if not (found := disk.file(Path(), str(path))):
         raise InputError(f"{path} does not exist")
-    if is_detection_file(*found):
-        return read_detections(path, labeled, disk), path.name
+    if (entries := read_detections(path, found[1], labeled, disk)) is not None:
+        return entries, path.name
     if path.suffix.lower() in TABLE_SUFFIXES:
         return from_manifest(open_table(str(path), found[1], PATH_COLUMNS), labeled, disk), path.name
     label = legible(normalize("NFC", path.stem)) if labeled else ""

@@ -13,19 +13,20 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice, repeat
+from itertools import chain, islice, pairwise, repeat
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from ._workbooks import UNSHOWN, sheets_of
 from .archives import File, read_file
 from .images import is_picture
-from .text import Decoded, decode_text, legible
+from .text import check_decoded, decode_text, encoding_of, legible
 from ..runtime.errors import InputError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl")
 _Grid: TypeAlias = Iterator[tuple[int, list[str]]]  # Each line's number and cells.
 _END = "\uffff"  # Not a character, so it can stand as a last line that an open quotation would swallow.
-_LISTED = re.compile(r'([^,;\t]+?\.[a-zA-Z]{3,4})(?:[\s,;|]+([^,;\t"]+))?')
+_LISTED = re.compile(r'([^,;\t]+?\.[a-zA-Z]{3,4})(?:([\s,;|]+)([^"]+))?')
 _FORMULA, _PADDED = re.compile(r"'*[=+\-@]"), re.compile(r"^'*\s|\s'*\Z")
 
 # %% ../../nbs/internals/data/tables.ipynb #2c15bbc2
@@ -53,11 +54,31 @@ def _separated(text: str, separator: str) -> _Grid:
         number = reader.line_num + 1
 
 
-def _headless(text: str) -> _Grid:
+def _listed_labels(name: str, texts: list[str], separator: str) -> list[str]:
+    """The labels, given what follows each path and the `separator` before it."""
+    rows = [re.split(r"[,;|\t]" if separator.strip(" ") else r"[\s,;|]+", text) for text in texts]
+    has_fields = all(len(row) > 1 for row in rows)
+    if has_fields and all(row[-1].strip().isdecimal() for row in rows):
+        heads = [text.removesuffix(row[-1]).rstrip(" ,;|\t") for text, row in zip(texts, rows, strict=True)]
+        if len({*heads}) > 1 and all(int(a[-1]) + 1 == int(b[-1]) for a, b in pairwise(rows)):
+            return _listed_labels(name, heads, separator)
+    numbered = (at for at in (0, -1) if all(re.fullmatch(r"[\d.-]+", row[at]) for row in rows))
+    is_unclear = has_fields and any(
+        len({(*row[at + 1 : at or None],) for row in rows}) > 1 for at in numbered
+    )
+    if unclear := next((text for text in texts if is_unclear or re.search(r"[,;\t]", text)), ""):
+        advice = "make it a CSV file with the columns 'path' and 'label'"
+        raise InputError(f"{name}: '{legible(unclear)}' may be one label or several fields: {advice}")
+    return texts
+
+
+def _headless(name: str, text: str) -> _Grid:
     """Several lines that each begin with a picture's path."""
     lines = [_LISTED.fullmatch(line.strip()) for line in text.splitlines() if line.strip()]
-    if len(rows := [line.groups() for line in lines if line and is_picture(line[1])]) == len(lines) > 1:
-        yield from _grid([("file", "label" if any(label for _, label in rows) else ""), *rows], first=0)
+    if len(rows := [line.groups("") for line in lines if line and is_picture(line[1])]) == len(lines) > 1:
+        labels = _listed_labels(name, [label for *_, label in rows], rows[0][1])
+        listed = zip((path for path, *_ in rows), labels, strict=True)
+        yield from _grid([("file", "label" if any(labels) else ""), *listed], first=0)
 
 
 def _json(text: str, suffix: str) -> _Grid:
@@ -73,22 +94,25 @@ def _json(text: str, suffix: str) -> _Grid:
     return _grid([header, *([*map(record.get, header)] for record in data)], first=0)
 
 
-def _grids(name: str, content: bytes | Decoded) -> list[_Grid]:
+def _grids(name: str, content: bytes | str) -> list[_Grid]:
     if (suffix := Path(name).suffix.lower()) == ".xlsx" and isinstance(content, bytes):
-        from openpyxl import load_workbook
-
-        sheets = load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets
-        return [_grid(sheet.reset_dimensions() or sheet.values) for sheet in sheets]
-    text = (content if isinstance(content, Decoded) else decode_text(content)).accept(name)
+        return [enumerate(rows, 1) for rows in sheets_of(content)]
+    text = content if isinstance(content, str) else decode_text(content)
     if suffix in (".json", ".jsonl"):
         return [_json(text, suffix)]
-    return [*(_separated(text, separator) for separator in ",;\t|"), _headless(text)]
+    return [*(_separated(text, separator) for separator in ",;\t|"), _headless(name, text)]
 
 # %% ../../nbs/internals/data/tables.ipynb #6298671c
 def _columns(cells: list[str]) -> list[str]:
     """In lower case, with `_` for a space, and without a unit or blank cells at the end."""
-    names = [re.sub(r"\s*[(\[](°|deg\w*|px)[)\]]$", "", x.strip().lower()).replace(" ", "_") for x in cells]
+    names = [re.sub(r"\s*[(\[](\W|deg\w*|px)[)\]]$", "", x.strip().lower()).replace(" ", "_") for x in cells]
     return names[: max((number for number, name in enumerate(names, 1) if name), default=0)]
+
+
+def _check_cell(cell: str, where: str) -> None:
+    check_decoded(cell, where, "save the file as UTF-8, which Excel calls 'CSV UTF-8'")
+    if cell.startswith(UNSHOWN):
+        raise InputError(f"{where}: {cell[1:]} is a date, an error or in a special format: enter it as text")
 
 
 @dataclass(frozen=True)
@@ -107,8 +131,10 @@ class Table:
     def records(self, *needed: str) -> Iterator[tuple[str, dict[str, str]]]:
         """Yield each line's place, for messages, and its cells by column. Each `needed` one is there once."""
         for name in (name for name in needed if self.columns.count(name) != 1):
-            found = ", ".join(self.columns) or "no header row"
+            found = legible(", ".join(self.columns)) or "no header row"
             raise InputError(f"{self.name} needs exactly one '{name}' column, and has: {found}")
+        for name in needed:
+            _check_cell(name, self.name)
         for line, cells in self.lines:
             where = f"{self.name}, line {line}"
             if cells and cells[-1].endswith(_END):
@@ -116,10 +142,13 @@ class Table:
             if any(cell.strip() for cell in cells[len(self.columns) :]):
                 raise InputError(f"{where}: more cells than columns; quote cells with a separator")
             if any(cell.strip() for cell in cells) and _columns(cells) != self.columns:
-                yield where, dict(zip(self.columns, chain(map(_unguarded, cells), repeat("")), strict=False))
+                record = dict(zip(self.columns, chain(map(_unguarded, cells), repeat("")), strict=False))
+                for name in needed:
+                    _check_cell(record[name], where)
+                yield where, record
 
 
-def parse_table(name: str, content: bytes | Decoded, wanted: Sequence[str]) -> Table:
+def parse_table(name: str, content: bytes | str, wanted: Sequence[str]) -> Table:
     """Return the table whose header has a `wanted` column, by choice the first, or one without a header."""
     best, header, lines = (2, False, 0), [], None
     try:
@@ -146,9 +175,9 @@ def open_table(name: str, file: File, wanted: Sequence[str], *, glance: bool = F
         raise InputError(f"cannot read {name}: {error}") from error
     if not most:
         return parse_table(name, content, wanted)
-    text = content.decode(decode_text(content).encoding, "replace")
+    text = content.decode(encoding_of(content), "replace")
     whole_lines = text.rpartition("\n")[0] if len(content) == most else text
-    return parse_table(name, Decoded(whole_lines or text, "utf-8"), wanted)
+    return parse_table(name, whole_lines or text, wanted)
 
 
 def read_table(path: Path, *columns: str) -> list[dict[str, str]]:

@@ -23,7 +23,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import inflate64
 
-from .text import ZIP_ENCODINGS, decode_text, legible
+from .text import encoding_of, legible
 from ..runtime import limits
 from ..runtime.errors import InputError
 
@@ -91,11 +91,11 @@ def _stated_name(entry: ZipInfo) -> str | bytes:
     return after[: int.from_bytes(before[-2:], "little") - 5].decode() if found else raw
 
 
-def _names(entries: list[ZipInfo], path: Path) -> list[str]:
+def _names(entries: list[ZipInfo]) -> list[str]:
     stated = [_stated_name(entry) for entry in entries]
-    unknown = decode_text(b"\n".join(name for name in stated if isinstance(name, bytes)), ZIP_ENCODINGS)
-    unknown.accept(f"the list of names in {path}")
-    return [(n if isinstance(n, str) else n.decode(unknown.encoding)).replace("\\", "/") for n in stated]
+    encoding = encoding_of(b"\n".join(name for name in stated if isinstance(name, bytes)))
+    names = (name if isinstance(name, str) else name.decode(encoding, "surrogateescape") for name in stated)
+    return [name.replace("\\", "/") for name in names]
 
 
 def _check_size(path: Path, unpacked: int) -> None:
@@ -124,7 +124,7 @@ def open_zip(path: Path) -> list[tuple[str, Zipped | None]]:
             raise ValueError(f"it is over the limit of {limits.ARCHIVE_BYTES / 2**30:g} GiB")
         archive = _tar_as_zip(path) if tarfile.is_tarfile(path) else ZipFile(path)
         _check_size(path, sum(entry.file_size for entry in archive.infolist()))
-        entries = [*zip(_names(archive.infolist(), path), archive.infolist(), strict=True)]
+        entries = [*zip(_names(archive.infolist()), archive.infolist(), strict=True)]
     except _FAULTS as error:
         raise InputError(f"{path} is not a readable archive: {error}") from error
     for name, _ in entries:

@@ -10,7 +10,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from glob import glob
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ._clips import as_clip
+from ._marks import IGNORE, OTHER
 from ._objects import as_row, from_rows, items_of, picture_of, plain, unpaired
 from ._readers import read_path
 from .images import Entries, Picture
@@ -87,6 +88,14 @@ class Labeled:
     def only(self, labels: Container[Label]) -> "Labeled":
         """Return the pictures that have one of these `labels`."""
         return self.take(row for row, label in enumerate(self.labels) if label in labels)
+
+    def products(self) -> "Labeled":
+        """Return the pictures without the boxes that are labeled as holding no product of the catalog."""
+        pairs = enumerate(zip(self.pictures, self.labels, strict=True))
+        rows = [row for row, (picture, label) in pairs if not (picture.box and label in (OTHER, IGNORE))]
+        if self.labels and not rows:
+            raise InputError(f"every box is labeled {OTHER} or {IGNORE}, so there is no product")
+        return replace(self.take(rows), origin=self.origin)
 
     def rows_by_label(self, order: Iterable[int] | None = None) -> list[list[int]]:
         """Return the indices of each label's pictures, rising or as in `order`. The labels are sorted."""

@@ -56,7 +56,11 @@ class Listing:
             own = f"/{name}" if is_picture(path) else f"/{name}".rpartition(".")[0]
             if is_foreign or own.endswith(tail) or tail.endswith(own):  # `train.csv` means `train/1.jpg`.
                 shared = words & {*re.split(r"[\W_]", name)}
-                fits.append(((Path(name).parent != Path(source).parent, -len(shared)), name))
+                is_apart = Path(name).parent != Path(source).parent
+                is_other_clip = (
+                    name.lower().endswith((".mov", ".mp4")) and name[-4:] != path[-4:]
+                )  # A Live Photo's.
+                fits.append(((is_other_clip, is_apart, -len(shared)), name))
         if len(fits := sorted(fits)) > 1 and fits[0][0] == fits[1][0]:
             raise InputError(f"{Path(self.root, source)}: {written} may be {fits[0][1]} or {fits[1][1]}")
         return (str(Path(self.root, fits[0][1])), self.files[fits[0][1]]) if fits else None

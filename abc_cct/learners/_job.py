@@ -33,7 +33,8 @@ def stills(pictures: Sequence[Picture]) -> list[Picture]:
 
 
 def labeled_stills(labeled: Labeled) -> Labeled:
-    """Return the labeled pictures, with each clip replaced by its frames."""
+    """Return the pictures of products, with each clip replaced by its frames."""
+    labeled = labeled.products()
     groups, owners = _stills_of_each(labeled.pictures), defaultdict[str, set[Label]](set)
     for group, label in zip(groups, labeled.labels, strict=True):
         for frame in (each for each in group if isinstance(each, Frame)):

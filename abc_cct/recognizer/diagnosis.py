@@ -26,7 +26,7 @@ from .predictor import LinearEvidence, Prediction, Predictor
 from .record import FedPhoto, Record
 from .storage import Model
 from ..runtime.errors import InputError, InputWarning, first_few, warn
-from ..scenes._scoring import IGNORE, OTHER, PhotoTrial, finding_figures
+from ..scenes._scoring import PhotoTrial, finding_figures
 from ..scoring.gallery import match_gallery
 from ..scoring.metrics import evaluation
 
@@ -178,18 +178,9 @@ def try_on(predictor: Predictor, labeled: Labeled, embedder: Embedder, record: R
     return Trial(*zip(*rows, strict=True))
 
 
-def _products(labeled: Labeled) -> Labeled:
-    """Return the pictures without the boxes that are labeled as holding no product of the catalog."""
-    pairs = enumerate(zip(labeled.pictures, labeled.labels, strict=True))
-    rows = [row for row, (picture, label) in pairs if not (picture.box and label in (OTHER, IGNORE))]
-    if not rows:
-        raise InputError(f"every box is labeled {OTHER} or {IGNORE}, so there is nothing to score")
-    return labeled.take(rows)
-
-
 def try_model(model: Model, labeled: Labeled, embedder: Embedder) -> Trial:
     """Return a trial of the model's names, and of its finding if it can find and every picture is a box."""
-    trial = try_on(model.predictor, _products(labeled), embedder, model.record)
+    trial = try_on(model.predictor, labeled.products(), embedder, model.record)
     if model.finder and all(picture.box for picture in labeled.pictures):
         return replace(trial, scenes=try_finding(model, labeled, embedder))
     return trial
@@ -200,7 +191,7 @@ def diagnose(model: Model, labeled: Labeled | None, embedder: Embedder) -> Diagn
     trial = try_model(model, labeled, embedder) if labeled else None
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given just now.
         baseline = (
-            try_on(model.baseline, _products(labeled), embedder) if labeled and model.baseline else None
+            try_on(model.baseline, labeled.products(), embedder) if labeled and model.baseline else None
         )
     recipe, pairs = model.settings.get("recipe", "fast"), _closest_pairs(model.predictor)
     return Diagnosis(recipe, model.predictor.classes, model.record, pairs, trial, baseline)

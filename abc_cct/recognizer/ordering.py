@@ -86,6 +86,7 @@ def order_pool(
     """
     if not callable(distance):
         check_choice("distance", distance, ("angle", "local", "global", "patch", "random"))
+    catalog = catalog.products()
     pool = sorted(pool, key=_by_content)  # So that ties do not follow the order of the input.
 
     def learned() -> Distance:
