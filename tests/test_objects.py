@@ -68,7 +68,8 @@ def test_pairs_rows_and_columns_give_their_labels(source):
 
 
 def test_a_data_set_without_names_gives_its_numbers_or_takes_labels_beside_it():
-    assert seen(numbered := TensorDataset(BATCH, torch.tensor([4, 5, 6]))) == (COLORS, [4, 5, 6])
+    numbered = TensorDataset(BATCH, torch.tensor([4, 5, 6]))
+    assert seen(numbered) == (COLORS, [4, 5, 6])
     for source in (numbered, TensorDataset(BATCH), Subset(Items(IMAGES.__getitem__), range(3))):
         labeled = read_labeled(source, NAMES)
         assert (colors(labeled.pictures), labeled.labels) == (COLORS, NAMES)

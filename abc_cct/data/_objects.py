@@ -35,11 +35,12 @@ def _is_stored(value: Any) -> bool:
 
 
 def _is_one(source: Any, expected: int = 0) -> bool:
-    if len(shape := getattr(source, "shape", ())) != 3:
+    shape: tuple[int, ...] = getattr(source, "shape", ())
+    if len(shape) != 3:
         kinds = Picture | Image.Image | bytes | bytearray | memoryview
         return isinstance(source, kinds) or hasattr(source, "read") or _is_stored(source)
     if shape[2] <= 4 or shape[0] == expected or shape[0] not in (2, 3, 4):
-        return bool(shape[2] <= 4)
+        return shape[2] <= 4
     if shape[0] == 3 or (shape[0] == 4 and hasattr(source, "cpu")):
         return True
     last = source[-1]
