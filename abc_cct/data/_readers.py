@@ -122,7 +122,8 @@ def _unread(listing: Listing, names: Iterable[str]) -> Iterator[str]:
 def _from_listing(listing: Listing, labeled: bool, disk: Disk, is_archive: bool) -> tuple[Entries, str]:
     entries, origin, understood = _from_label_files(listing, labeled, disk)
     if not origin and (inner := inner_folder(listing, is_archive=is_archive, labeled=labeled)):
-        outside = (name for name in listing.files.keys() - understood if not name.startswith(f"{inner}/"))
+        tops = {name.partition("/")[0] for name in listing.files if is_picture(name)} | {inner}
+        outside = (name for name in listing.files.keys() - understood if name.partition("/")[0] not in tops)
         _warn_skipped(listing, (x for x in outside if _ANNOTATIONS.fullmatch(x)), "a supported format")
         return _from_listing(listing.inside(inner), labeled, disk, is_archive=False)
     also = () if labeled else tuple(UNSUPPORTED)  # Such a photo stays, so that it has a row with its error.
