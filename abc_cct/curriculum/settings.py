@@ -29,6 +29,7 @@ class OnTime:
     interval: float
 
     def is_due(self, stage: Sequence[Progress]) -> bool:
+        """Return whether the stage has reached its deadline, or the scheduler ends it sooner."""
         deadline = math.floor(self.start + stage[-1].stage * self.interval)
         return self.scheduler.is_due(stage) or stage[-1].step + 1 >= deadline
 
