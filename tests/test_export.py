@@ -13,6 +13,7 @@ from abc_cct import Recognizer
 from abc_cct.data.images import Picture
 from abc_cct.data.turntable import draw_turntable
 from abc_cct.experiments._speed_serving import served, time_labels
+from abc_cct.nets.backbones import load_backbone
 from abc_cct.nets.vit import ViTConfig
 from abc_cct.nets.weights import random_vit
 from abc_cct.recognizer import _export
@@ -94,9 +95,10 @@ def test_the_command(fitted, exported, cli, monkeypatch, tmp_path):
 
 
 def test_a_model_too_large_for_one_file_is_refused_before_it_is_traced(fitted, monkeypatch, tmp_path):
-    weights = fitted._embedder.network.parameters()
-    monkeypatch.setattr(_export, "_MOST_BYTES", sum(each.nbytes for each in weights))
-    monkeypatch.delattr(_export, "_graph")
+    backbone = load_backbone(fitted._embedder.weights, 56)
+    weights = [*backbone.network.parameters(), *_export._tensors(fitted._fitted().predictor).values()]
+    monkeypatch.setattr(_export, "_MOST_BYTES", sum(each.nbytes for each in weights) - 1)
+    monkeypatch.delattr(_export, "_trace")
     with pytest.raises(InputError, match="an ONNX file holds less than 2"):
         fitted.export(tmp_path / "model.onnx")
 

@@ -97,7 +97,9 @@ def _graph(predictor: Predictor, embedder: Embedder) -> bytes:
     from onnx import TensorProto, helper
 
     example = torch.zeros(50, 70, 3, dtype=torch.uint8)
-    model = _trace(_OnePicture(predictor, embedder), example, {0: "height", 1: "width"})
+    network = _OnePicture(predictor, embedder)
+    _check_size(sum(each.nbytes for each in [*network.parameters(), *_tensors(predictor).values()]))
+    model = _trace(network, example, {0: "height", 1: "width"})
     pictures = helper.make_tensor_value_info("pictures", TensorProto.UINT8, ["n", "height", "width", 3])
     outputs = [
         helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["n", len(predictor.classes)]),
@@ -159,8 +161,6 @@ def export_model(model: Model, path: Path) -> float:
         raise InputError(f'export needs {", ".join(missing)}: install abc-cct with its extra, as ".[onnx]"')
     in_floats = {key: value for key, value in model.backbone.preprocessing.items() if key != "precision"}
     embedder = replace(model.backbone, preprocessing=in_floats).embedder(None, "cpu", "float32")
-    tensors = [*embedder.network.parameters(), *_tensors(model.predictor).values()]
-    _check_size(sum(each.nbytes for each in tensors))
     try:
         content = _graph(model.predictor, embedder)
     except torch.onnx.OnnxExporterError as error:
