@@ -71,31 +71,44 @@ def _megabytes(model: Model) -> float:
 
 def _bound(case: str) -> Figures:
     job = load_case(case, "test")
-    model, embedder = Recipe().fit(job.catalog, job.pool.pictures)
+    model, _ = Recipe().fit(job.catalog, job.pool.pictures)
     assert model.memory and model.record
-    memory, beliefs = model.memory, {each.digest: each.label for each in model.record.photos}
+    memory, beliefs = model.memory, model.record.taught()
     pool, sizes = memory.data.pool, {}
     for count in (4000, 40_000):
         many = _repeated(pool, count)
         theirs = {
-            each.digest: beliefs[pool.pictures[n % len(pool)].digest] for n, each in enumerate(many.pictures)
+            each.digest: beliefs.get(pool.pictures[n % len(pool)].digest)
+            for n, each in enumerate(many.pictures)
         }
-        packed = replace(memory, data=replace(memory.data, pool=many)).packed(theirs)
+        packed = replace(memory, data=replace(memory.data, pool=many)).packed(model.predictor, theirs)
         sizes[str(count)] = _megabytes(replace(model, memory=packed))
-    by_chance = pool.take(range(len(pool) // 10))  # It is in the order of its digests.
-    tenths = {
-        "chosen": memory.packed(beliefs, len(pool) // 10),
-        "random": replace(memory, data=replace(memory.data, pool=by_chance)),
+    return {"megabytes": sizes}
+
+
+def _forget(case: str, split: str = "test") -> Figures:
+    job = load_case(case, split)
+    new = {*job.catalog.labels[4::5]}
+    model, embedder = Recipe().fit(job.catalog.only({*job.catalog.labels} - new), job.pool.pictures)
+    assert model.memory and model.record
+    cut = model.memory.packed(model.predictor, model.record.taught(), 4 * len(model.predictor.classes))
+    models = {
+        "before": model,
+        "added, whole memory": add_to_model(model, job.catalog.only(new), [], embedder),
     }
-    models = {"all": model} | {name: refit(model, each, embedder) for name, each in tenths.items()}
-    first = job.catalog.labels[:1]
-    scored = {name: _accuracies(each, job.test, first, embedder)["all"] for name, each in models.items()}
-    return {"megabytes": sizes, "accuracy": scored}
+    for name, memory in {"lessons": cut, "no lessons": replace(cut, lessons=None)}.items():
+        models[f"fitted again, {name}"] = refit(model, memory, embedder)
+        models[f"added, {name}"] = add_to_model(
+            replace(model, memory=memory), job.catalog.only(new), [], embedder
+        )
+    test = job.test.only(job.catalog.labels)
+    return {name: _accuracies(each, test, new, embedder) for name, each in models.items()}
 
 
 def rows(scale: str) -> Rows:
-    """Return one row for each data set, and one for the memory's bound."""
+    """Return one row for each data set, and those for the memory's bound."""
     if scale == "smoke":
         return {"shop": partial(_grow, "shop")}
     grown = {case: partial(_grow, case) for case in ["eth80", "grocery-store", "norges"]}
-    return grown | {"bound": partial(_bound, "coil-100")}
+    cut = {f"cut/{case}": partial(_forget, case) for case in ["eth80", "grocery-store", "produce"]}
+    return grown | cut | {"bound": partial(_bound, "coil-100")}

@@ -16,6 +16,7 @@ from torch import Tensor
 from ..distances.neighbors import nearest_neighbors
 from ._along_clips import blend_along
 from ._paths import fit_suspicions, path_evidence
+from ._sums import Clusters, Sums
 from .discriminant import Discriminant, solve
 from ..runtime.blocks import in_blocks
 from ..scoring.fusion import fuse
@@ -53,7 +54,8 @@ class View:
     A `prior` is a fitted discriminant to add to: only this catalog's templates learn, and the rest stays as
     it is. For patches, `usual` has the common tokens that the anchors were chosen to differ from.
 
-    `weights` scales each catalog picture's weight, and `learning` that of every pool photo.
+    `weights` scales each catalog picture's weight, and `learning` that of every pool photo. `earlier` has
+    the photos of earlier fits that are now known only in clusters.
     """
 
     anchors: Tensor
@@ -65,6 +67,7 @@ class View:
     usual: Tensor | None = None
     weights: Tensor | float = 1.0
     learning: float = 1.0
+    earlier: Clusters | None = None
 
     @classmethod
     def of_whole_pictures(cls, catalog: Tensor, labels: Tensor, pool: Tensor) -> "View":
@@ -84,6 +87,11 @@ class _ViewModel:
         self.use(self._solve(view.anchors, view.templates, self._anchor_weights))
 
     def _solve(self, samples: Tensor, templates: Tensor, weights: Tensor) -> Discriminant:
+        if self.view.earlier is not None:
+            sums = Sums(len(self.view.owners), samples.shape[2])
+            sums.add(samples[:, 0], templates, weights)
+            sums.add_clusters(self.view.earlier, self.view.learning)
+            return sums.solve(self._shrinkage)
         if self.view.prior is None:
             return solve(samples, templates, weights, self.view.owners, self._shrinkage)
         ours = torch.isin(templates, self.view.templates)
@@ -137,7 +145,8 @@ class SelfTrainer:
     `whole` has the whole-picture features. `patches`, if given, has those of the cluttered photos, and then
     `clutter` has a number for every pool photo. `gist` has the last layer's features, which learn no metric.
     `answers` has a person's label for some pool photos, by index, with -1 for none of the classes.
-    `links` pairs the neighboring frames of clips. `labels` holds each pool photo's pseudo-label, or -1.
+    `denied` pairs a photo with each class that a person has ruled out for it, and `links` the neighboring
+    frames of clips. `labels` holds each pool photo's pseudo-label, or -1.
     """
 
     def __init__(
@@ -149,9 +158,10 @@ class SelfTrainer:
         *,
         gist: View | None = None,
         answers: Mapping[int, int] | None = None,
+        denied: Tensor | None = None,
         links: Tensor | None = None,
     ) -> None:
-        self._config, self._clutter, self._links = config, clutter, links
+        self._config, self._clutter, self._denied, self._links = config, clutter, denied, links
         self._answered, self._answers = torch.tensor([*(answers or {}).items()]).long().view(-1, 2).T
         self._whole, self._patches = _ViewModel(whole, config), patches and _ViewModel(patches, config)
         self._gist = gist and _ViewModel(gist, replace(config, shrinkage=1))
@@ -205,6 +215,9 @@ class SelfTrainer:
             guesses = self._beliefs.argmax(dim=1)
             neighbor_labels = torch.cat([self.labels, self._whole.view.templates])[self._neighbors]
             self._beliefs *= vouched(evidence, guesses, self.threshold, neighbor_labels)[:, None]
+        if self._denied is not None:
+            photos, classes = self._denied
+            self._beliefs[photos[self._beliefs.argmax(dim=1)[photos] == classes]] = 0
         self._beliefs[self._answered] = (self._answers[:, None] == torch.arange(evidence.shape[1])).float()
 
     def step(self, fed: Tensor) -> float:

@@ -15,12 +15,13 @@ from torch import Tensor
 from ..data.images import Picture, letterbox
 from ..learners.training_set import TrainingSet
 from ..nets.embedding import Embedded, Embedder
+from ._memory import CATALOG_SIDE, small_copy
 
 _WEIGHT = 0.3
 
 # %% ../../nbs/internals/recognizer/copies.ipynb #4f5de655
 def _copies(picture: Picture, size: int) -> list[Picture]:
-    square = Image.fromarray(letterbox(picture.decode(at_least=size), size))
+    square = Image.fromarray(letterbox(small_copy(picture, CATALOG_SIDE).decode(), size))
     blurred = square.filter(ImageFilter.GaussianBlur(size / 90))
     return [
         Picture.of(each) for each in (ImageOps.mirror(square), square.rotate(90), square.rotate(270), blurred)

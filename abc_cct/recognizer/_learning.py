@@ -17,9 +17,10 @@ from ..data.collections import Label, Labeled
 from ..data.images import Picture, UnreadablePictureError
 from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
-from ._memory import MOST_PHOTOS, Memory, cluttered, fingerprint
+from ._memory import Memory, cluttered, fingerprint, is_blank
 from .fast import fit_fast
 from .predictor import Predictor, _Judgment
+from .record import Record
 from .storage import Model
 from .thumbnails import illustrated
 from .views import _recall
@@ -27,6 +28,7 @@ from ..runtime.errors import InputError, warn
 from ..scoring._asking import fit_reach, margins, wanted_changes
 
 _CLEAR_OF_THRESHOLD = 0.2
+_AXES = 4  # For each new product.
 
 # %% ../../nbs/internals/recognizer/learning.ipynb #f90cdd5e
 def memory_of(model: Model, command: str) -> Memory:
@@ -84,7 +86,7 @@ def with_pool(memory: Memory, pool: Embedded) -> Memory:
 # %% ../../nbs/internals/recognizer/learning.ipynb #ee792343
 def corrected(predictor: Predictor, memory: Memory) -> Predictor:
     """Return the predictor with the correction that makes it agree with the memory's answers."""
-    predictor = replace(predictor, reach=None, correction=None)
+    predictor = replace(predictor, reach=None, correction=None, told=memory.told)
     if not len(answered := among(memory.data.pool, memory.answers)):
         return predictor
     found, index = judge(predictor, memory, answered), {each: n for n, each in enumerate(predictor.classes)}
@@ -93,7 +95,11 @@ def corrected(predictor: Predictor, memory: Memory) -> Predictor:
     side = torch.where(labels < 0, -1, 1)  # Of the threshold for `known`.
     of_scores = wanted_changes(found.scores, labels.clamp(min=0)) * (labels >= 0)[:, None]
     of_known = (side * _CLEAR_OF_THRESHOLD - found.excess) * (side * found.excess <= 0)
-    wanted = torch.column_stack([of_scores, of_known])
+    guesses = zip(answered.pictures, found.scores.argmax(dim=1).tolist(), strict=True)
+    holds = [  # "None of these" says nothing of a newer product.
+        predictor.classes[guess] in memory.ruled_out.get(each.digest, index) for each, guess in guesses
+    ]
+    wanted = torch.column_stack([of_scores, of_known * torch.tensor(holds)])
     if not (overrules := wanted.any(dim=1)).any():
         return predictor
     scores = judge(predictor, memory, memory.data.pool).scores
@@ -106,13 +112,14 @@ def corrected(predictor: Predictor, memory: Memory) -> Predictor:
 
 def products_of(memory: Memory) -> set[Label]:
     """Return the products of the catalog, and those that only answers have named."""
-    return {*memory.data.classes, *(each for each in memory.answers.values() if each is not None)}
+    answers = (memory.answers.get(each.digest) for each in memory.data.pool.pictures)
+    return {*memory.data.classes, *(each for each in answers if each is not None)}
 
 
 def for_fit(memory: Memory, embedder: Embedder | None) -> Memory:
     """Return the memory without its resting photos, and with a catalog picture for every product."""
     pool, firsts = among(memory.data.pool, memory.resting, wanted=False), dict[Label, int]()
-    for row, picture in enumerate(pool.pictures):
+    for row, picture in sorted(enumerate(pool.pictures), key=lambda each: is_blank(each[1])):
         if (label := memory.answers.get(picture.digest)) is not None and label not in memory.data.classes:
             firsts.setdefault(label, row)
     covers = pool.take([*firsts.values()])
@@ -121,21 +128,32 @@ def for_fit(memory: Memory, embedder: Embedder | None) -> Memory:
     return with_pool(memory, pool).with_catalog(memory.data.catalog + covers, [*memory.labels, *firsts])
 
 
+def _with_earlier(record: Record, earlier: Record, memory: Memory) -> Record:
+    """Return the record with what a fit from the memory cannot know: lost photos, and old thumbnails."""
+    here = {each.digest: each for each in memory.data.pool.pictures}
+    products: set[Label | None] = {None, *products_of(memory)}
+    let_go = [each for each in earlier.photos if each.digest not in here and each.label in products]
+    let_go = [each for each in let_go if fingerprint(each) in memory.let_go]
+    thumbnails = {
+        key: x for key, x in earlier.thumbnails.items() if not (key in here and is_blank(here[key]))
+    }
+    skipped = [*dict.fromkeys(earlier.skipped + record.skipped)]
+    return replace(record, photos=record.photos + let_go, skipped=skipped, thumbnails=thumbnails)
+
+
 def refit(model: Model, memory: Memory, embedder: Embedder | None) -> Model:
     """Return the model that a first fit would make of the memory."""
-    ready = for_fit(memory, embedder)
-    if model.record and (learned := len(model.record.photos)) > 5 * MOST_PHOTOS + len(memory.data.pool):
-        warn(f"this fit has only {len(memory.data.pool):,} remembered photos, and the last had {learned:,}")
-    predictor, record = fit_fast(_recall(ready, embedder))
+    views = _recall(ready := for_fit(memory, embedder), embedder)
+    predictor, record = fit_fast(views)
     baseline = None
     if record.photos and model.settings.get("recipe") == "fast":
         baseline = fit_fast(_recall(ready.alone(), None))[0]
-    skipped = [*dict.fromkeys((model.record.skipped if model.record else []) + record.skipped)]
-    record = replace(record, skipped=skipped, thumbnails=model.record.thumbnails if model.record else {})
-    record = illustrated(record, Labeled(ready.data.catalog.pictures, ready.labels), ready.data.pool.pictures)
-    memory = replace(memory, taught=frozenset(memory.answers)).packed(
-        {each.digest: each.label for each in record.photos}
-    )
+    record = _with_earlier(record, model.record, memory) if model.record else record
+    shown = [each for each in ready.data.pool.pictures if not is_blank(each)]
+    record = illustrated(record, Labeled(ready.data.catalog.pictures, ready.labels), shown)
+    assert views.memory
+    memory = replace(memory, taught=frozenset(memory.answers), related=views.memory.related)
+    memory = memory.packed(predictor, record.taught())
     settings = {name: value for name, value in model.settings.items() if name != "one_product"}
     settings |= {"one_product": True} if len(predictor.classes) == 1 else {}
     return replace(
@@ -147,29 +165,45 @@ def refit(model: Model, memory: Memory, embedder: Embedder | None) -> Model:
         memory=memory,
     )
 
+# %% ../../nbs/internals/recognizer/learning.ipynb #31e4370e
+def _unshelved(memory: Memory) -> Memory:
+    """Return the memory in which the answers for a product that has come back hold again."""
+    products = products_of(memory)
+    back = {digest: label for digest, label in memory.shelved.items() if label in products}
+    shelved = {digest: label for digest, label in memory.shelved.items() if digest not in back}
+    answers = dict(sorted((back | {**memory.answers}).items()))
+    return replace(memory, answers=answers, shelved=shelved, resting=memory.resting.difference(back))
+
+
+def _claiming(memory: Memory, new: set[Label], embedder: Embedder) -> Memory:
+    """Return the memory in which the `new` products have the resting photos and lessons that show them."""
+    ready = for_fit(replace(memory, resting=frozenset(), lessons=None), embedder)
+    claims = {x.digest: x.label for x in fit_fast(_recall(ready, embedder))[1].photos if x.label in new}
+    if lessons := memory.lessons:
+        pool, theirs = ready.data.pool, [label in new for label in ready.labels]
+        lessons = lessons.yielding(pool.summaries, [claims.get(each.digest) for each in pool.pictures])
+        for summaries in (ready.data.catalog.summaries[theirs], among(pool, claims).summaries[:2000]):
+            lessons = lessons.widened(summaries, _AXES * len(new))
+    return replace(memory, resting=memory.resting.difference(claims), lessons=lessons)
+
 
 def relearn(model: Model, memory: Memory, embedder: Embedder) -> Model:
-    """Return a new fit of the memory, in which any new products have first claimed resting photos."""
+    """Return a new fit of the memory, in which any new products have first claimed what is theirs."""
     new = products_of(memory) - {*model.predictor.classes}
-    had = {each.digest for each in memory_of(model, "update").data.pool.pictures}
-    earlier = had - memory.resting
-    if new and memory.resting:
-        _, trial = fit_fast(_recall(for_fit(replace(memory, resting=frozenset()), embedder), embedder))
-        memory = replace(
-            memory, resting=memory.resting - {each.digest for each in trial.photos if each.label in new}
-        )
+    earlier = {each.digest for each in memory_of(model, "update").data.pool.pictures} - memory.resting
+    memory = _unshelved(memory)
+    if new and (memory.resting or memory.lessons):
+        memory = _claiming(memory, new, embedder)
     fitted = refit(model, memory, embedder)
     assert fitted.memory and fitted.record
-    wanted = among(memory.data.pool, {*had, *memory.answers})
-    if not fitted.record.photos and len(wanted) < len(memory.data.pool):  # The new photos spoiled the pool.
-        return relearn(model, with_pool(memory, wanted), embedder)
     claimed = {each.digest for each in fitted.record.photos if each.label in new} & earlier
     return replace(fitted, memory=replace(fitted.memory, claimed=fitted.memory.claimed | claimed))
 
 # %% ../../nbs/internals/recognizer/learning.ipynb #15c674e4
 def unseen(memory: Memory, pool: Sequence[Picture]) -> list[Picture]:
     """Return the photos that the model has not met. An unreadable one stays, to be named later."""
-    met = memory.let_go | {*map(fingerprint, memory.data.catalog.pictures + memory.data.pool.pictures)}
+    kept = memory.data.catalog.pictures + memory.data.pool.pictures
+    met = memory.let_go | {fingerprint(x) for x in kept if x.digest in memory.resting or not is_blank(x)}
 
     def is_new(picture: Picture) -> bool:
         with suppress(UnreadablePictureError):
@@ -199,21 +233,24 @@ def add_from_memory(model: Model, catalog: Labeled, pool: Sequence[Picture], emb
         warn("the model has all these catalog pictures already, so nothing was added")
         return model
     memory = taking_in(old, data, embedder).with_catalog(old.data.catalog + data.catalog, old.labels + labels)
-    promoted = {each.digest for each in data.catalog.pictures}
-    answers = {digest: label for digest, label in old.answers.items() if digest not in promoted}
-    return relearn(model, replace(memory, answers=answers), embedder)
+    promoted = dict(zip((each.digest for each in data.catalog.pictures), labels, strict=True))
+    overruled = {digest for digest, answer in old.told.items() if promoted.get(digest, answer) != answer}
+    return relearn(model, memory.without_answers(overruled), embedder)
 
 
 def remove_from_memory(model: Model, gone: Collection[Label]) -> Model:
     """Return the model fitted again without these products."""
     old = memory_of(model, "remove")
     rows = [row for row, label in enumerate(old.labels) if label not in gone]
-    memory = old.with_catalog(
-        old.data.catalog.take(rows), [*filter(lambda each: each not in gone, old.labels)]
-    )
-    learned = {each.digest: each.label for each in model.record.photos} if model.record else None
-    beliefs = (learned or believed(model.predictor, old)) | {**old.answers}
+    memory = old.with_catalog(old.data.catalog.take(rows), [old.labels[row] for row in rows])
+    learned = {x.digest: x.label for x in model.record.photos if x.label is not None} if model.record else {}
+    beliefs = believed(model.predictor, old) | learned | {**old.answers}
     theirs = {digest for digest, label in beliefs.items() if label in gone}
-    memory = replace(memory, resting=old.resting | (theirs - old.claimed), claimed=old.claimed - theirs)
-    answers = {digest: label for digest, label in old.answers.items() if label not in gone}
-    return refit(model, replace(memory, answers=answers), None)
+    shelved = {digest: label for digest, label in old.answers.items() if label is not None and label in gone}
+    memory = replace(
+        memory.without_answers(shelved).without_pictures(theirs),
+        shelved={**old.shelved, **shelved},
+        resting=old.resting | (theirs - old.claimed) | {*shelved},
+        claimed=old.claimed - theirs,
+    )
+    return refit(model, memory, None)

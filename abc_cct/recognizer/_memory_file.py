@@ -8,6 +8,7 @@ __all__ = ['write_memory', 'read_memory']
 # %% ../../nbs/internals/recognizer/memory_file.ipynb #2b27fd86
 import json
 import os
+from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,14 @@ from torch import Tensor
 
 from ..learners.training_set import TrainingSet
 from ..nets.embedding import Embedded
+from ._lessons import Lessons
 from ._memory import Kept, Memory
+from ._told import grouped, ungrouped
 from ..runtime.files import relative_path
 from ..scoring.projection import Projection
 
-_SETS = ("taught", "passed", "resting", "claimed")
+_SETS = ("taught", "passed", "resting", "claimed", "related")
+_PROJECTIONS, _CLUSTERS = ("whole", "gist"), ("counts", "centers", "gists", "scatter")
 
 # %% ../../nbs/internals/recognizer/memory_file.ipynb #7ae6b662
 def _as_tensor(content: bytes) -> Tensor:
@@ -45,6 +49,9 @@ def write_memory(memory: Memory, folder: Path) -> bytes:
         "widths": memory.widths,
         "decide": {name: float(value) for name, value in memory.decide.items()},
         "answers": dict(memory.answers),
+        "ruled_out": grouped(memory.ruled_out),
+        "shelved": dict(memory.shelved),
+        "lessons": memory.lessons and memory.lessons.labels,
         **{name: sorted(getattr(memory, name)) for name in _SETS},
     }
     tensors = {
@@ -56,8 +63,22 @@ def write_memory(memory: Memory, folder: Path) -> bytes:
         "let_go": torch.tensor(sorted(memory.let_go), dtype=torch.long),
     }
     groups = {"projection": asdict(memory.projection), "tokens": memory.tokens, "copies": memory.copies}
-    tensors |= {f"{group}.{name}": each.clone() for group in groups for name, each in groups[group].items()}
+    if lessons := memory.lessons:
+        groups |= {name: asdict(getattr(lessons, name)) for name in _PROJECTIONS}
+        groups["lessons"] = {name: getattr(lessons, name) for name in _CLUSTERS}
+    tensors |= {
+        f"{group}.{name}": each.contiguous().clone()
+        for group in groups
+        for name, each in groups[group].items()
+    }
     return safetensors.torch.save(tensors)
+
+
+def _format_5(text: dict[str, Any], pool: Embedded) -> dict[str, Any]:
+    """Return what the text of an older format lacks."""
+    products = frozenset({*text["classes"], *text["answers"].values()} - {None})
+    ruled_out = {digest: products for digest, label in text["answers"].items() if label is None}
+    return {"ruled_out": grouped(ruled_out), "shelved": {}, "related": [x.digest for x in pool.pictures]}
 
 
 def read_memory(content: bytes, folder: Path) -> Memory:
@@ -82,11 +103,25 @@ def read_memory(content: bytes, folder: Path) -> Memory:
         Embedded([*pictures[rows]], tensors["summaries"][rows], tensors["clutter"][rows])
         for rows in (slice(len(tensors["labels"])), slice(len(tensors["labels"]), None))
     )
-    projection, tokens, copies = (
-        {name.partition(".")[2]: each for name, each in tensors.items() if name.startswith(group)}
-        for group in ("projection.", "tokens.", "copies.")
+    groups = defaultdict[str, dict[str, Tensor]](dict)
+    for name, each in tensors.items():
+        groups[name.partition(".")[0]][name.partition(".")[2]] = each
+    if "ruled_out" not in text:
+        text |= _format_5(text, pool)
+    spaces = (Projection(**groups[name]) for name in _PROJECTIONS)
+    return Memory(
+        TrainingSet(text["classes"], catalog, tensors["labels"], pool, []),
+        text["widths"],
+        Projection(**groups["projection"]),
+        text["decide"],
+        groups["tokens"],
+        groups["copies"],
+        text["answers"],
+        let_go=frozenset(tensors["let_go"].tolist()),
+        ruled_out=ungrouped(text["ruled_out"]),
+        shelved=text["shelved"],
+        lessons=Lessons(next(spaces), next(spaces), text["lessons"], **groups["lessons"])
+        if "lessons" in groups
+        else None,
+        **{name: frozenset(text[name]) for name in _SETS},
     )
-    data = TrainingSet(text["classes"], catalog, tensors["labels"], pool, [])
-    learned = Projection(**projection), text["decide"], tokens, copies, text["answers"]
-    sets: dict[str, Any] = {name: frozenset(text[name]) for name in _SETS}
-    return Memory(data, text["widths"], *learned, **sets, let_go=frozenset(tensors["let_go"].tolist()))

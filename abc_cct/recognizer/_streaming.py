@@ -6,17 +6,18 @@
 __all__ = ['split_pool', 'stream_pool']
 
 # %% ../../nbs/internals/recognizer/streaming.ipynb #d94f25a3
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from ..data.collections import Labeled
+from ..data.collections import Label, Labeled
 from ..data.images import Picture, UnreadablePictureError
-from ..learners.discriminant import Discriminant, whitening
+from ..learners._sums import Sums
 from ..learners.self_training import SelfTrainingConfig
 from ..nets.embedding import Embedded, Embedder
+from ._lessons import Lessons
 from ._memory import MOST_EACH, Memory, fingerprint
 from .fast import _NEW_PHOTO, _OTHER_SHOP, _weighed
 from .predictor import Evidence, Predictor
@@ -26,10 +27,11 @@ from ..runtime.blocks import in_blocks
 from ..runtime.errors import warn
 from ..runtime.progress import progress
 from ..scoring.fusion import fuse
+from ..scoring.relevance import LEAST_NEARNESS, nearness
 from ..scoring.strangers import stranger_threshold
 
 _MOST_PHOTOS, _MOST_SCORES = 100_000, 120_000_000  # What the usual fit holds in about 4 GB.
-_LEAST_STAGE = 2000
+_LEAST_STAGE, _MOST_WAITING = 2000, 20_000
 _LEAN = 2  # How strongly a photo leans toward the products that have few so far.
 
 # %% ../../nbs/internals/recognizer/streaming.ipynb #b06259af
@@ -57,35 +59,6 @@ def split_pool(
         return photos + unreadable, []
     return photos[:most] + unreadable, [photos[most + start :: count] for start in range(count)]
 
-# %% ../../nbs/internals/recognizer/streaming.ipynb #125274ac
-class _Sums:
-    """All that a discriminant with one template for each class needs to know of its samples."""
-
-    def __init__(self, classes: int, dims: int) -> None:
-        self._support = torch.zeros(classes, dtype=torch.float64)
-        self._first, self._second = (
-            self._support.new_zeros(classes, dims),
-            self._support.new_zeros(dims, dims),
-        )
-
-    def add(self, samples: Tensor, labels: Tensor, weights: Tensor) -> None:
-        weighted = samples * weights[:, None]
-        self._support.index_add_(0, labels, weights.double())
-        self._first.index_add_(0, labels, weighted.double())
-        self._second += samples.T @ weighted
-
-    def solve(self, shrinkage: float) -> Discriminant:
-        classes, dims = self._first.shape
-        centers, metric = self._first / self._support[:, None], torch.eye(dims)
-        scatter = (self._second - self._first.T @ centers).float()
-        if scatter.trace() > 1e-4 * self._second.trace():  # Any less may be rounding alone.
-            metric = whitening((scatter * dims / scatter.trace()).lerp(metric, shrinkage))
-        length = ((metric.T @ self._second.float() @ metric).trace() / self._support.sum()).sqrt()
-        means = centers.float() @ metric / max(float(length), 1e-6)
-        return Discriminant(
-            metric, means[:, None], torch.arange(classes), self._support.float(), torch.zeros(classes)
-        )
-
 # %% ../../nbs/internals/recognizer/streaming.ipynb #eb6ed5fe
 class _Stream:
     """A predictor that goes on learning from photos which it does not keep."""
@@ -98,9 +71,9 @@ class _Stream:
         self._leniency = _NEW_PHOTO - _OTHER_SHOP * predictor.patch_weight * bool(predictor.patches)
 
         view, index = views.whole[1], {label: number for number, label in enumerate(predictor.classes)}
-        given = {photo.digest: index[photo.label] for photo in record.photos if photo.label is not None}
+        given = {digest: index[label] for digest, label in record.taught().items() if label is not None}
         labels = torch.tensor([given.get(each.digest, -1) for each in views.data.pool.pictures])
-        self._sums, used = _Sums(len(index), view.tokens.shape[2]), labels >= 0
+        self._sums, used = Sums(len(index), view.tokens.shape[2]), labels >= 0
         anchor_weights = torch.ones(len(view.anchors)) * self._settings.catalog_weight * view.weights
         self._sums.add(view.anchors[:, 0], view.templates, anchor_weights)
         self._sums.add(view.tokens[used, 0], labels[used], torch.ones(int(used.sum())))
@@ -154,23 +127,36 @@ def stream_pool(
     """Return a fit of the sample in `views`, once it has learned from the `stages` too."""
     if not (stages and len(views.data.pool)):  # A pool that the sample showed to be unrelated is not used.
         return predictor, record, views.memory
-    stream, skipped = _Stream(views, predictor, record, embedder), [*views.data.skipped]
+    assert views.memory
+    stream, memory, sample = _Stream(views, predictor, record, embedder), views.memory, views.data.pool
+    lessons = Lessons.of(predictor) if len(sample) >= MOST_EACH * len(predictor.classes) else None
+    skipped, unrelated, streamed = [*views.data.skipped], [*views.unrelated], dict[Picture, Label | None]()
+    waiting = sample.take([])  # Merging into the lessons is slow, so it waits for many photos.
+    for stage in progress(stages, "Streaming"):
+        photos, faults = embedder.summarize(stage, "cluttered" if predictor.patches else "never")
+        for picture, fault in faults.items():
+            warn(f"skipped: {fault}")
+            skipped.append(picture)
+        if views.unrelated and len(photos):
+            counts = nearness(photos.summaries, sample.summaries, memory.widths) > LEAST_NEARNESS
+            unrelated += photos.take((~counts).nonzero()[:, 0].tolist()).pictures
+            photos = photos.take(counts.nonzero()[:, 0].tolist())
+        for picture, index in zip(
+            photos.pictures, stream.step(photos).tolist() if len(photos) else [], strict=True
+        ):
+            streamed[picture] = None if index < 0 else predictor.classes[index]
+        if lessons and (len(waiting := waiting + photos) > _MOST_WAITING or stage is stages[-1]):
+            labels = [streamed[each] for each in waiting.pictures]
+            lessons, waiting = (
+                lessons.with_photos(waiting.summaries, labels, memory.room // 2),
+                sample.take([]),
+            )
 
-    def labeled() -> Iterator[tuple[Picture, int]]:
-        for stage in progress(stages, "Streaming"):
-            photos, faults = embedder.summarize(stage, "cluttered" if predictor.patches else "never")
-            for picture, fault in faults.items():
-                warn(f"skipped: {fault}")
-                skipped.append(picture)
-            yield from zip(photos.pictures, stream.step(photos).tolist() if len(photos) else [], strict=True)
-
-    in_sample = {picture.digest: picture for picture in views.data.pool.pictures}
-    listed = [(in_sample[photo.digest], photo.label) for photo in record.photos]
-    listed += [(picture, None if index < 0 else predictor.classes[index]) for picture, index in labeled()]
-    names = portable_names([picture.name for picture, _ in listed] + [picture.name for picture in skipped])
-    photos = [FedPhoto(name, each.digest, label) for name, (each, label) in zip(names, listed, strict=False)]
-
-    memory = views.memory if len(in_sample) >= MOST_EACH * len(predictor.classes) else None
-    if memory:
-        memory = replace(memory, let_go=frozenset(fingerprint(each) for each, _ in listed[len(in_sample) :]))
-    return stream.predictor(), replace(record, photos=photos, skipped=names[len(photos) :]), memory
+    in_sample = {picture.digest: picture for picture in memory.data.pool.pictures}
+    pictures = [*(in_sample[photo.digest] for photo in record.photos), *streamed, *skipped, *unrelated]
+    names = iter(portable_names([picture.name for picture in pictures]))
+    listed = [replace(photo, name=next(names)) for photo in record.photos]
+    listed += [FedPhoto(next(names), each.digest, label) for each, label in streamed.items()]
+    record = replace(record, photos=listed, skipped=[next(names) for _ in skipped], unrelated=[*names])
+    memory = replace(memory, let_go=frozenset(map(fingerprint, streamed)), lessons=lessons)
+    return stream.predictor(), record, memory if lessons else None

@@ -6,9 +6,12 @@
 __all__ = ['Changes', 'update_model']
 
 # %% ../../nbs/internals/recognizer/updating.ipynb #32789c02
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
+from ..data._clips import Clip, read_frames
 from ..data.collections import Label, Labeled
 from ..data.images import Picture
 from ..learners.training_set import embed_training_set
@@ -27,7 +30,7 @@ from abc_cct.recognizer._learning import (
 from ._memory import Memory
 from .record import FedPhoto, Record, portable_names
 from .storage import Model
-from ..runtime.errors import InputError, first_few
+from ..runtime.errors import InputError, complete, first_few
 
 _ANSWERS_FOR_A_FIT = 40
 
@@ -42,6 +45,7 @@ class Changes:
     affected: Sequence[Label] = ()
     new: Sequence[Label] = ()
     gone: Sequence[Label] = ()  # The products that went with their last answer.
+    unrelated: int = 0  # The new photos that were set aside.
 
     def __str__(self) -> str:
         def some(count: int, noun: str) -> str:
@@ -50,33 +54,44 @@ class Changes:
         line = f"{some(self.photos, 'new photo')} and {some(self.answers, 'answer')} learned, "
         line += f"{some(len(self.affected), 'product')} affected, "
         line += f"{some(self.overturned, 'earlier belief')} overturned"
+        line += f"; {some(self.unrelated, 'photo')} set aside as unrelated" if self.unrelated else ""
         for kind, labels in [("new", self.new), ("gone", self.gone)]:
             line += f"; {kind}: {first_few([*map(repr, labels)], 5)}" if labels else ""
         return line
 
 
-def _answering(
-    memory: Memory, answers: Sequence[tuple[Picture, Label | None]], passed: Sequence[Picture]
-) -> Memory:
+_Answers: TypeAlias = Sequence[tuple[Picture, Label | None]]
+
+
+def _of_frames(answers: _Answers) -> _Answers:
+    """Return the answers that those for clips give to their frames."""
+    clips = [(each, label) for each, label in answers if isinstance(each, Clip)]
+    frames = complete(read_frames([clip for clip, _ in clips])) if clips else {}
+    given, labels = [(each, label) for clip, label in clips for each in frames[clip]], defaultdict(set)
+    for frame, label in given:
+        labels[frame.digest].add(label)
+    own = {each.digest for each, _ in answers}
+    return [(x, label) for x, label in given if len(labels[x.digest]) == 1 and x.digest not in own]
+
+
+def _answering(memory: Memory, answers: _Answers, passed: Sequence[Picture]) -> Memory:
     """Return the memory with these answers in place of any earlier ones, and with none for the `passed`."""
-    given, first = {**memory.answers}, dict[str, Label | None]()
+    given = dict[str, Label | None]()
     owners = dict(zip((each.digest for each in memory.data.catalog.pictures), memory.labels, strict=True))
     for picture, label in answers:
         if owners.get(picture.digest, label) != label:
             raise InputError(
                 f"{picture.name} is a catalog picture of {owners[picture.digest]!r}, so it takes no answer"
             )
-        if first.setdefault(picture.digest, label) != label:
-            raise InputError(f"{picture.name} has two answers, {first[picture.digest]!r} and {label!r}")
-    unsure = {each.digest for each in passed} - first.keys()
-    given = {
-        digest: label
-        for digest, label in sorted((given | first).items())
-        if digest not in unsure and digest not in owners
-    }
+        if given.setdefault(picture.digest, label) != label:
+            raise InputError(f"{picture.name} has two answers, {given[picture.digest]!r} and {label!r}")
+    unsure = {each.digest for each in passed} - given.keys()
+    memory = memory.without_answers(unsure | given.keys())
+    memory = replace(memory, answers=dict(sorted({**memory.answers, **given}.items())))
+    products = frozenset(products_of(memory))
     return replace(
         memory,
-        answers=given,
+        ruled_out={**memory.ruled_out, **{key: products for key, label in given.items() if label is None}},
         passed=(memory.passed | unsure).difference(given),
         resting=memory.resting.difference(given),
     )
@@ -94,18 +109,21 @@ def _noted(record: Record, pool: Embedded, beliefs: Mapping[str, Label | None]) 
 def update_model(
     model: Model,
     pool: Sequence[Picture],
-    answers: Sequence[tuple[Picture, Label | None]],
+    answers: _Answers,
     embedder: Embedder,
     passed: Sequence[Picture] = (),
 ) -> tuple[Model, Changes]:
     """Return the model that has learned these photos and answers, and what changed."""
     old = memory_of(model, "update")
-    unmet = unseen(replace(old, let_go=frozenset()), [picture for picture, _ in answers])
+    of_frames = _of_frames(answers)
+    passed = [*passed, *(frame for frame, _ in _of_frames([(each, None) for each in passed]))]
+    answered = [picture for picture, _ in [*answers, *of_frames] if not isinstance(picture, Clip)]
+    unmet = unseen(replace(old, let_go=frozenset(), resting=frozenset()), answered)
     for picture in unmet:
         picture.decode(at_least=embedder.size)  # An answer is never skipped, so an unreadable photo raises.
     data = embed_training_set(Labeled([], []), unseen(old, pool) + unmet, embedder)
-    memory = _answering(taking_in(old, data, embedder), answers, passed)
-    changed = {digest for digest, _ in old.answers.items() ^ memory.answers.items()}
+    memory = _answering(taking_in(old, data, embedder), [*answers, *of_frames], passed)
+    changed = {digest for digest, _ in old.told.items() ^ memory.told.items()}
     if not len(data.pool) and not changed:
         return replace(model, memory=replace(old, passed=memory.passed)), Changes()
 
@@ -116,9 +134,11 @@ def update_model(
     if is_refit := has_photos or is_outdated or products_of(memory) != {*model.predictor.classes}:
         updated = relearn(model, memory, embedder)
     else:
-        updated = replace(model, predictor=corrected(model.predictor, memory), memory=memory.packed(before))
-    if is_refit and updated.record and not updated.record.photos:  # The pool was not used.
-        memory = memory_of(updated, "update")
+        memory = memory.packed(model.predictor, before)
+        updated = replace(model, predictor=corrected(model.predictor, memory), memory=memory)
+    used = {each.digest for each in updated.record.photos} if is_refit and updated.record else set()
+    aside = among(data.pool, used | memory.answers.keys(), wanted=False) if is_refit else data.pool.take([])
+    memory = with_pool(memory, among(memory.data.pool, {x.digest for x in aside.pictures}, wanted=False))
     after = believed(updated.predictor, memory)
     moved = {
         digest: label for digest, label in after.items() if digest not in before or before[digest] != label
@@ -131,4 +151,9 @@ def update_model(
     new = sorted(products_of(memory) - {*model.predictor.classes})
     gone = sorted({*model.predictor.classes} - products_of(memory))
     products = sorted(each for each in affected if each is not None)
-    return updated, Changes(len(among(data.pool, after)), len(changed), len(overturned), products, new, gone)
+    counts = (
+        len(data.pool) - len(aside),
+        len(changed - {each.digest for each, _ in of_frames}),
+        len(overturned),
+    )
+    return updated, Changes(*counts, products, new, gone, len(aside))

@@ -57,7 +57,8 @@ def _carried(old: Predictor, new: Predictor) -> Predictor:
     chosen = [columns.get(label, -1) for label in new.classes] + [len(columns)]
     dims = new.gist.projection.basis.shape[1] + new.whole.projection.basis.shape[1]
     reach, correction = pad(old.reach, (0, 0, 0, dims - len(old.reach))), pad(old.correction, (0, 1))
-    return replace(new, reach=reach, correction=correction[:, chosen])
+    newer = [label for label in new.classes if label in old.newer or label not in columns]
+    return replace(new, reach=reach, correction=correction[:, chosen], newer=newer)
 
 
 def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:

@@ -72,12 +72,17 @@ def fit_fast(views: Views, config: FastConfig | None = None) -> tuple[Predictor,
     data, config = views.data, config or FastConfig()
     settings, by_photo = _weighed(config.learner, views)
     patch_view, gist_view = views.patches and views.patches[1], views.gist and views.gist[1]
-    answers, links = (
-        views.memory.answered(data) if views.memory else {},
-        neighboring_frames(data.pool.pictures),
-    )
+    answers, denied = views.memory.answered(data) if views.memory else ({}, None)
+    clutter, links = data.pool.clutter, neighboring_frames(data.pool.pictures)
     learner = SelfTrainer(
-        views.whole[1], settings, patch_view, data.pool.clutter, gist=gist_view, answers=answers, links=links
+        views.whole[1],
+        settings,
+        patch_view,
+        clutter,
+        gist=gist_view,
+        answers=answers,
+        denied=denied,
+        links=links,
     )
     curriculum = feed_pool(learner, data, config)
     if settings.strangers and views.whitened and len(data.classes) > 1:
@@ -99,4 +104,5 @@ def fit_fast(views: Views, config: FastConfig | None = None) -> tuple[Predictor,
         threshold *= _NEW_PHOTO - _OTHER_SHOP * settings.patch_weight * bool(patches)
     weights = settings.patch_weight, gist, gist_weight, by_photo
     predictor = Predictor(data.classes, whole, patches, temperature, threshold, *weights)
-    return predictor, replace(make_record(data, curriculum, learner.labels), decision=views.decision)
+    record = make_record(data, curriculum, learner.labels, views.copies, views.unrelated)
+    return predictor, replace(record, decision=views.decision)

@@ -6,8 +6,9 @@
 __all__ = ['Evidence', 'LinearEvidence', 'Prediction', 'Predictor']
 
 # %% ../../nbs/internals/recognizer/predictor.ipynb #511f5fdf
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from ..data.images import Picture, UnreadablePictureError
 from ..learners.discriminant import Discriminant
 from ..nets.embedding import Embedder, Features
 from ._results import one_result_each
+from ._told import Answer
 from ..scoring._asking import spread
 from ..scoring.fusion import fuse
 from ..scoring.projection import Projection
@@ -127,7 +129,8 @@ class Predictor:
     """A fitted recognizer without its backbone. A weight in `by_photo` is set by each photo for itself.
 
     A user's answers are held by `reach`, which maps a photo's looks to a number for each answer, and by
-    `correction`: each answer's change of the classes' scores and, last, of the score for `known`.
+    `correction`: each answer's change of the classes' scores and, last, of the score for `known`. It never
+    turns away a product that is `newer` than itself. `told` has the answers by their photo's digest.
     """
 
     classes: list[Label]
@@ -141,6 +144,8 @@ class Predictor:
     by_photo: Sequence[str] = ()
     reach: Tensor | None = None
     correction: Tensor | None = None
+    told: Mapping[str, Answer] = field(default_factory=dict, repr=False)
+    newer: Sequence[Label] = ()
 
     def _looks(self, summaries: Tensor) -> Tensor:
         """Return the gist and the whole picture as one unit vector for each photo."""
@@ -178,6 +183,9 @@ class Predictor:
         if self.reach is not None and self.correction is not None:
             reach = self._looks(summaries) @ self.reach
             scores, change = scores + spread(reach, self.correction[:, :-1]), reach @ self.correction[:, -1]
+            if self.newer:
+                is_newer = torch.tensor([label in self.newer for label in self.classes])
+                change = change.clamp(min=0).where(is_newer[scores.argmax(dim=1)], change)
         if self.threshold is None:
             return _Judgment(
                 scores, score + change, (scores / self.temperature).softmax(dim=1).amax(dim=1) + change - 0.5
@@ -195,6 +203,27 @@ class Predictor:
         top = [(self.classes[index], float(probabilities[index])) for index in likeliest]
         return Prediction(name, *top[0], bool(found.excess > 0), top[1:], float(found.score), probabilities)
 
+    def _as_told(
+        self, photo: Picture, found: Prediction | UnreadablePictureError
+    ) -> Prediction | UnreadablePictureError:
+        """Return the prediction, overruled by any answer for this very photo."""
+        if not (self.told and isinstance(found, Prediction)):
+            return found
+        answer, bar = self.told.get(photo.digest), self.threshold or 0.0
+        if isinstance(answer, frozenset):
+            return (
+                replace(found, known=False, score=min(found.score, bar)) if found.label in answer else found
+            )
+        if answer is None or answer not in self.classes:
+            return found
+        if answer != found.label:
+            others = [(label, 0.0) for label, _ in [(found.label, 0), *found.alternatives] if label != answer]
+            certain = np.array([label == answer for label in self.classes], dtype=np.float64)
+            found = replace(
+                found, label=answer, confidence=1.0, alternatives=others[:2], probabilities=certain
+            )
+        return replace(found, known=True, score=max(found.score, math.nextafter(bar, math.inf)))
+
     def recognize(
         self, photos: Sequence[Picture], embedder: Embedder, *, keep: bool = False
     ) -> Iterator[Prediction | UnreadablePictureError]:
@@ -209,4 +238,4 @@ class Predictor:
             }
             return map(results.__getitem__, stills)
 
-        return one_result_each(photos, of_stills, self.classes)
+        return map(self._as_told, photos, one_result_each(photos, of_stills, self.classes))

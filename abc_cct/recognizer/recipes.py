@@ -209,8 +209,6 @@ class Recipe:
         record, baseline = illustrated(record, catalog, pool), None
         if memory and record.photos and not self.trains:  # A trained backbone has seen the pool.
             baseline = fit_fast(_recall(memory.alone(), None))[0]
-        if memory and not record.photos:  # An unrelated pool is not remembered.
-            memory = replace(memory.alone(), decide=memory.decide)
-        memory = memory and memory.packed({each.digest: each.label for each in record.photos})
+        memory = memory and memory.packed(predictor, record.taught())
         settings = self.settings() | ({"one_product": True} if len(predictor.classes) == 1 else {})
         return Model(settings, BackboneIdentity.of(embedder), predictor, record, baseline, memory), embedder

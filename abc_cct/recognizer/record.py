@@ -8,7 +8,7 @@ __all__ = ['FedPhoto', 'Record', 'portable_names', 'make_record']
 # %% ../../nbs/internals/recognizer/record.ipynb #d74be840
 import os
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
@@ -18,6 +18,7 @@ from torch import Tensor
 
 from ..curriculum.loop import Curriculum
 from ..data.collections import Label
+from ..data.images import Picture
 from ..learners.learner import Progress
 from ..learners.training_set import TrainingSet
 from .decision import Decision
@@ -25,11 +26,15 @@ from .decision import Decision
 # %% ../../nbs/internals/recognizer/record.ipynb #eb4df16f
 @dataclass(frozen=True)
 class FedPhoto:
-    """A pool photo, with the SHA-256 of its content. A stranger's `label` is `None`."""
+    """A pool photo, with the SHA-256 of its content. A stranger's `label` is `None`.
+
+    A photo that `is_copy` nearly equals another, and only took that one's label.
+    """
 
     name: str
     digest: str
     label: Label | None
+    is_copy: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Record:
     """The pool in feeding order, the progress of each step of `fit`, and the names of skipped files.
 
     `catalog` lists the labeled pictures, and `thumbnails` has a Base64 JPEG for some digests.
+    `unrelated` names the photos that were set aside, as they seem to show none of the products.
     """
 
     photos: list[FedPhoto]
@@ -45,6 +51,11 @@ class Record:
     catalog: list[FedPhoto] = field(default_factory=list)
     thumbnails: dict[str, str] = field(default_factory=dict, repr=False)
     decision: Decision | None = None
+    unrelated: list[str] = field(default_factory=list)
+
+    def taught(self) -> dict[str, Label | None]:
+        """Return the label under which each photo was learned from, by its digest."""
+        return {each.digest: each.label for each in self.photos if not each.is_copy}
 
     def followed_by(self, later: "Record") -> "Record":
         """Return this record with the pool of a later `add`. A photo that is in both gets its later label."""
@@ -73,24 +84,35 @@ class Record:
         )
         history = [Progress(**step) for step in fields["history"]]
         decision = Decision(**fields["decision"]) if fields.get("decision") else None
-        return cls(photos, history, fields["skipped"], catalog, fields.get("thumbnails", {}), decision)
+        thumbnails, unrelated = fields.get("thumbnails", {}), fields.get("unrelated", [])
+        return cls(photos, history, fields["skipped"], catalog, thumbnails, decision, unrelated)
 
 
 def portable_names(names: Sequence[str]) -> list[str]:
-    """Return the `names` without the folders that they all share."""
-    parts = [Path(os.path.normpath(Path(name).absolute())).parts[1:] for name in names]
-    levels = zip(*(each[:-1] for each in parts), strict=False)
+    """Return the `names` without the folders that they all share. A name without one stays as it is."""
+    paths = filter(os.path.dirname, names)
+    parts = {name: Path(os.path.normpath(Path(name).absolute())).parts[1:] for name in paths}
+    levels = zip(*(each[:-1] for each in parts.values()), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
-    return ["/".join(each[shared:]) for each in parts]
+    return ["/".join(parts[name][shared:]) if name in parts else name for name in names]
 
 
-def make_record(data: TrainingSet[Any], curriculum: Curriculum, pseudo_labels: Tensor) -> Record:
-    """Return the record of a finished run. `pseudo_labels` has each pool photo's class index, or -1."""
+def make_record(
+    data: TrainingSet[Any],
+    curriculum: Curriculum,
+    pseudo_labels: Tensor,
+    copies: Mapping[Picture, str] | None = None,
+    unrelated: Sequence[Picture] = (),
+) -> Record:
+    """Return the record of a finished run. `pseudo_labels` has each pool photo's class index, or -1.
+
+    Each of the `copies` gets the label of the photo with that digest.
+    """
     order = [*dict.fromkeys([*curriculum.fed.tolist(), *curriculum.waiting.tolist(), *range(len(data.pool))])]
-    pictures = [data.pool.pictures[index] for index in order]
-    names = portable_names([picture.name for picture in pictures + data.skipped])
-    labels = [data.classes[index] if index >= 0 else None for index in pseudo_labels[order].tolist()]
-    photos = [
-        FedPhoto(name, each.digest, label) for name, each, label in zip(names, pictures, labels, strict=False)
-    ]
-    return Record(photos, curriculum.history, skipped=names[len(pictures) :])
+    pictures, copies = [data.pool.pictures[index] for index in order], copies or {}
+    indices = zip(pictures, pseudo_labels[order].tolist(), strict=True)
+    labels = {each.digest: data.classes[index] if index >= 0 else None for each, index in indices}
+    names = iter(portable_names([each.name for each in [*pictures, *copies, *data.skipped, *unrelated]]))
+    photos = [FedPhoto(next(names), each.digest, labels[each.digest]) for each in pictures]
+    photos += [FedPhoto(next(names), each.digest, labels[first], True) for each, first in copies.items()]
+    return Record(photos, curriculum.history, [next(names) for _ in data.skipped], unrelated=[*names])

@@ -16,7 +16,7 @@ from ..data.images import Picture
 from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
 from ._learning import add_from_memory, remove_from_memory
-from ._names import could_be
+from ._names import FORCED, could_be
 from .editing import add_products, remove_products
 from .record import Record
 from .storage import Model
@@ -24,6 +24,20 @@ from .thumbnails import illustrated
 from ..runtime.errors import InputError, first_few, warn
 
 # %% ../../nbs/internals/recognizer/revision.ipynb #ecd81731
+def _named(classes: Sequence[Label], catalog: Labeled) -> Labeled:
+    """Refuse a new name that may be an old one's twin, unless it begins with `new:`, which is dropped."""
+    old, names = {*map(str, classes)}, {}
+    for label in sorted({*catalog.labels}):
+        if str(label) not in old and (forced := FORCED.fullmatch(str(label))) and forced[1]:
+            names[label] = forced[1]
+        elif str(label) not in old and (meant := could_be(classes, str(label))):
+            raise InputError(
+                f"{label!r} could be the product {meant[0]!r}: write it so, "
+                f"or label it 'new: {label}' in a manifest if it is another"
+            )
+    return Labeled(catalog.pictures, [names.get(label, label) for label in catalog.labels])
+
+
 def _in_terms_of(classes: Sequence[Label], catalog: Labeled) -> Labeled:
     """Return the catalog with labels of the same type as `classes`."""
     if isinstance(classes[0], str):
@@ -77,10 +91,7 @@ def _warn_of_shadows(model: Model, learned: Record, new: set[Label]) -> None:
 # %% ../../nbs/internals/recognizer/revision.ipynb #eff05dc3
 def add_to_model(model: Model, catalog: Labeled, pool: Sequence[Picture], embedder: Embedder) -> Model:
     """Return the model with these products added, or with these further pictures of them."""
-    catalog = _in_terms_of(model.predictor.classes, catalog)
-    for name in sorted({*catalog.labels} - {*model.predictor.classes}):
-        if meant := could_be(model.predictor.classes, str(name)):
-            warn(f"{name!r} is added as a new product; if it is {meant[0]!r}, remove it and mend its name")
+    catalog = _in_terms_of(model.predictor.classes, _named(model.predictor.classes, catalog))
     if model.memory:
         return add_from_memory(model, catalog, pool, embedder)
     if (new := {*catalog.labels} - {*model.predictor.classes}) and model.settings.get("one_product"):

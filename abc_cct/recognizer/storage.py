@@ -8,7 +8,7 @@ __all__ = ['RECOGNIZER', 'Model', 'check_replaceable', 'save_model', 'load_model
 # %% ../../nbs/internals/recognizer/storage.ipynb #71e1eecd
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,8 +17,10 @@ from torch import Tensor
 
 from ..learners.discriminant import Discriminant
 from ..nets.identity import BackboneIdentity
+from ._lessons import Lessons
 from ._memory import Memory
 from ._memory_file import read_memory, write_memory
+from ._told import grouped, ungrouped
 from .predictor import Evidence, LinearEvidence, Predictor
 from .record import Record
 from ..runtime.bundles import Bundle, Format
@@ -27,7 +29,7 @@ from ..scenes._finder import Finder
 from ..scoring.projection import Projection
 
 _Part = TypeVar("_Part")
-RECOGNIZER = Format("recognizer", 4, ("predictor", "network", "baseline", "finder", "record", "memory"))
+RECOGNIZER = Format("recognizer", 5, ("predictor", "network", "baseline", "finder", "record", "memory"))
 _KINDS, _ANSWERS = ("whole", "patches", "gist"), ("reach", "correction")
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #64ee2e99
@@ -56,7 +58,8 @@ class Model:
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #fef02793
 def _scalars(predictor: Predictor) -> dict[str, Any]:
-    return {name: value for name, value in vars(predictor).items() if name not in _KINDS + _ANSWERS}
+    scalars = {name: value for name, value in vars(predictor).items() if name not in _KINDS + _ANSWERS}
+    return scalars | {"told": grouped(predictor.told)}
 
 
 def _tensors(predictor: Predictor) -> dict[str, Tensor]:
@@ -76,9 +79,9 @@ def _tensors(predictor: Predictor) -> dict[str, Tensor]:
 def check_replaceable(folder: Path, model: Model | None = None) -> None:
     """Refuse a `folder` that holds anything but a model, or answers that `model` does not hold."""
     RECOGNIZER.check_destination(folder)
-    kept = model.memory.answers if model and model.memory else {}
+    kept = model.memory.told if model and model.memory else {}
     for content in RECOGNIZER.stored(folder, "memory"):
-        if not read_memory(content, folder).answers.items() <= kept.items():
+        if not read_memory(content, folder).told.items() <= kept.items():
             raise InputError(
                 f"{folder} holds answers that would be lost: change that model with add, remove and update, "
                 "or save to another folder, or delete it first"
@@ -130,7 +133,8 @@ def _predictor(content: bytes, header: dict[str, Any]) -> Predictor:
     temperature, patch_weight = float(header["temperature"]), float(header["patch_weight"])
     added = gist, float(header.get("gist_weight", 0)), tuple(header.get("by_photo", ()))  # Not in format 1.
     classes, answers = list(header["classes"]), map(tensors.get, _ANSWERS)
-    return Predictor(classes, whole, patches, temperature, threshold, patch_weight, *added, *answers)
+    read = Predictor(classes, whole, patches, temperature, threshold, patch_weight, *added, *answers)
+    return replace(read, told=ungrouped(header.get("told", [])), newer=tuple(header.get("newer", ())))
 
 
 def _if_there(
@@ -159,6 +163,9 @@ def load_model(folder: Path) -> Model:
         )
         finder = _if_there(bundle, faults, "finder", Finder.from_bytes)
         memory = _if_there(bundle, faults, "memory", lambda content: read_memory(content, folder))
+        if memory and memory.let_go and not memory.lessons:  # Formats 3 and 4 kept none.
+            share = len(memory.let_go) / (len(memory.let_go) + len(memory.data.pool))
+            memory = replace(memory, lessons=Lessons.of(predictor, share))
         return Model(
             dict(header["settings"]),
             BackboneIdentity.read(bundle),

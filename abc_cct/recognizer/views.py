@@ -7,7 +7,7 @@ __all__ = ['Views', 'whole_view', 'patch_tokens', 'project_patches', 'patch_view
 
 # %% ../../nbs/internals/recognizer/views.ipynb #1f03ab74
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -21,18 +21,17 @@ from ..learners.self_training import View
 from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
 from ._copies import with_copies
-from ._memory import Memory, patch_projection, remember
+from ._lessons import Lessons
+from ._memory import Kept, Memory, patch_projection, remember
+from ._sifting import near_copies, related
 from .decision import Decision
-from ..runtime.errors import warn
-from ..scoring.fusion import looks_different
+from ..runtime.errors import first_few, warn
 from ..scoring.projection import Projection, center_summaries, whiten_summaries
-from ..scoring.relevance import reaches_catalog, shows_catalog
 from ..scoring.trust import project_gist, share_trust, standouts
 
 _SAMPLE = 256  # The pool is in the order of its digests, so its first photos are a random sample.
 _DENSE = 12  # With so many photos a product, copies of the catalog cost accuracy.
 _HALF_CAUTION = 100  # A pool of so many photos has a caution of one half.
-_LEAST_BY_GIST, _LEAST_STANDOUT = 0.35, 0.2
 _LEAST_PATCH_WEIGHT = 0.02  # Below this, patches would cost time and change nothing.
 
 # %% ../../nbs/internals/recognizer/views.ipynb #9201eac6
@@ -40,7 +39,8 @@ _LEAST_PATCH_WEIGHT = 0.02  # Below this, patches would cost time and change not
 class Views:
     """A training set, and each kind of evidence as a projection with the features that it gives.
 
-    The `gist` also has the shift that was added to the catalog's features. All were made of the `memory`.
+    The `gist` also has the shift that was added to the catalog's features. All were made of the `memory`,
+    without its `unrelated` photos and its near `copies`, which map to the photos that stand in for them.
     """
 
     data: TrainingSet[Embedded]
@@ -50,6 +50,8 @@ class Views:
     gist: tuple[Projection, View, Tensor] | None = None
     decision: Decision | None = None
     memory: Memory | None = None
+    unrelated: Sequence[Picture] = ()
+    copies: Mapping[Picture, str] = field(default_factory=dict)
 
 
 def whole_view(data: TrainingSet[Embedded], widths: list[int], whiten: bool) -> tuple[Projection, View]:
@@ -92,7 +94,9 @@ def _remembered_patches(memory: Memory, data: TrainingSet[Embedded], rows: Seque
     return _patch_view(data, tokens, torch.tensor(rows, dtype=torch.long))
 
 # %% ../../nbs/internals/recognizer/views.ipynb #a5a2196b
-def _gist_view(data: TrainingSet[Embedded], width: int) -> tuple[Projection, View, Tensor]:
+def _gist_view(
+    data: TrainingSet[Embedded], width: int, lessons: Lessons | None
+) -> tuple[Projection, View, Tensor]:
     """Return the last layer's projection, features and shift. It learns as much as the gap is wide."""
     catalog, pool, is_alone = (
         data.catalog.summaries[:, -width:],
@@ -100,8 +104,9 @@ def _gist_view(data: TrainingSet[Embedded], width: int) -> tuple[Projection, Vie
         len(data.classes) == 1,
     )
     projection, shift, gap = project_gist(catalog, pool[:0] if is_alone else pool)
+    projection, earlier = (lessons.gist, lessons.clusters(data.classes)[1]) if lessons else (projection, None)
     view = View.of_whole_pictures(projection(catalog + shift), data.labels, projection(pool))
-    return projection, replace(view, learning=1.0 if is_alone else gap), shift
+    return projection, replace(view, learning=1.0 if is_alone else gap, earlier=earlier), shift
 
 
 def _pool_standout(view: View) -> float:
@@ -111,24 +116,26 @@ def _pool_standout(view: View) -> float:
     return float(standouts(scores - scores.sum(dim=0) / (len(scores) + 1)).mean())
 
 
-def _is_related(memory: Memory, embedder: Embedder | None) -> bool:
-    data = memory.data
-    catalog, pool, width = data.catalog.summaries, data.pool.summaries, memory.widths[-1]
-    if not looks_different(catalog, pool) or reaches_catalog(
-        catalog[:, -width:], data.labels, pool[:, -width:]
-    ):
-        return True
-    if embedder:
-        memory.learn_patches(data.pool.pictures[:_SAMPLE], embedder)
-    patches = _remembered_patches(memory, data, range(min(len(data.pool), _SAMPLE)))
-    _, gist, _ = _gist_view(data, memory.widths[-1])
-    by_gist = shows_catalog(gist.tokens[:_SAMPLE], gist.anchors, least=_LEAST_BY_GIST)
-    if by_gist and _pool_standout(gist) > max(_LEAST_STANDOUT, _pool_standout(patches)):
-        return True
-    return shows_catalog(patches.tokens, patches.anchors)
+def _sifted(memory: Memory, embedder: Embedder | None) -> tuple[Memory, Decision, list[Picture]]:
+    """Return the memory with only its related photos, the decision on the pool, and the other photos."""
+    pool, given = memory.data.pool, memory.decide
+    if not len(pool):
+        return memory, Decision().choosing("pool", False, "there is none", {}), []
+    counts = torch.full((len(pool),), bool(given["pool"])) if "pool" in given else related(memory, embedder)
+    ours, others = (pool.take(mask.nonzero()[:, 0].tolist()) for mask in (counts, ~counts))
+    if not len(others):
+        reason = "it seems to show the catalog's products"
+    else:
+        reason = f"{len(ours):,} of its {len(pool):,} photos seem to show the catalog's products"
+    # The memory has told of its own photos before.
+    if "pool" not in given and (new := [each.name for each in others.pictures if not isinstance(each, Kept)]):
+        warn(f"set aside, as each does not seem to show the catalog's products: {first_few(new, 3)}")
+    accepted = memory.related | {each.digest for each in ours.pictures}
+    memory = replace(memory, data=replace(memory.data, pool=ours), related=accepted)
+    return memory, Decision().choosing("pool", len(ours) > 0, reason, given), others.pictures
 
 # %% ../../nbs/internals/recognizer/views.ipynb #135d81d3
-def _weigh(views: Views, decision: Decision, given: Mapping[str, Any]) -> Views:
+def _weigh(views: Views, decision: Decision, given: Mapping[str, Any], photos: int) -> Views:
     """Return the views with the weights of the gist and the patches decided."""
     assert views.gist
     if len(views.data.classes) == 1:
@@ -161,7 +168,7 @@ def _weigh(views: Views, decision: Decision, given: Mapping[str, Any]) -> Views:
         is_far = len(views.data.classes) > 1 and views.gist is not None and views.gist[1].learning > 0.5
         reason = f"the photos are {'too unlike' if is_far else 'enough like'} the catalog to tell them"
         decision = decision.choosing("strangers", not is_far, reason, given)
-        caution = _HALF_CAUTION / (_HALF_CAUTION + (photos := len(views.data.pool)))
+        caution = _HALF_CAUTION / (_HALF_CAUTION + photos)
         decision = decision.choosing("caution", caution, f"the pool's size is {photos:,}", given)
     has_patches = decision.patches is None or decision.patches >= _LEAST_PATCH_WEIGHT
     return replace(views, patches=views.patches if has_patches else None, decision=decision)
@@ -169,19 +176,15 @@ def _weigh(views: Views, decision: Decision, given: Mapping[str, Any]) -> Views:
 
 def _recall(memory: Memory, embedder: Embedder | None) -> Views:
     """Return the views of a memory. The `embedder`, if any, computes what the memory lacks."""
-    data, given = memory.data, memory.decide
-    if len(data.pool) == 0:
-        decision = Decision().choosing("pool", False, "there is none", {})
-    elif "pool" in given or _is_related(memory, embedder):
-        decision = Decision().choosing("pool", True, "it seems to show the catalog's products", given)
-    else:
-        warn("the pool does not seem to show the catalog's products, so it was not used")
-        decision = Decision().choosing(
-            "pool", False, "it does not seem to show the catalog's products", given
-        )
-    data = data if decision.pool else replace(data, pool=data.pool.take([]))
-
-    each = len(data.pool) / len(data.classes)
+    sifted, decision, unrelated = _sifted(memory, embedder)
+    data, given, copies = sifted.data, memory.decide, near_copies(sifted)
+    data = replace(
+        data, pool=data.pool.take([n for n, x in enumerate(data.pool.pictures) if x not in copies])
+    )
+    lessons = memory.lessons if decision.pool else None
+    earlier = lessons.clusters(data.classes)[0] if lessons else None
+    photos = len(data.pool) + (round(float(earlier.counts.sum())) if earlier else 0)
+    each = photos / len(data.classes)
     reason = f"there are {each:.1f} photos for each product"
     decision = decision.choosing("whiten", each >= 1, reason, given)
     decision = decision.choosing("copies", 0 < each < _DENSE, reason, given)
@@ -190,13 +193,20 @@ def _recall(memory: Memory, embedder: Embedder | None) -> Views:
         if decision.copies
         else (data, torch.ones(len(data.catalog)))
     )
-    projection, whole = whole_view(training, memory.widths, decision.whiten)
+    if lessons:
+        catalog, pool = map(
+            projection := lessons.whole, (training.catalog.summaries, training.pool.summaries)
+        )
+        whole = replace(View.of_whole_pictures(catalog, training.labels, pool), earlier=earlier)
+    else:
+        projection, whole = whole_view(training, memory.widths, decision.whiten)
     rows, patches = data.pool.clutter.nonzero()[:, 0].tolist(), None
     if rows or not decision.pool:
         patches = memory.projection, _remembered_patches(memory, data, rows)
-    gist = _gist_view(data, memory.widths[-1])
+    gist = _gist_view(data, memory.widths[-1], lessons)
     views = Views(data, (projection, replace(whole, weights=weights)), patches, decision.whiten, gist)
-    return _weigh(replace(views, memory=memory), decision, given)
+    views = replace(views, memory=replace(memory, related=sifted.related), unrelated=unrelated, copies=copies)
+    return _weigh(views, decision, given, photos)
 
 
 def read_views(
