@@ -23,7 +23,7 @@ from ..data.images import Picture
 from ..data.manifests import format_csv
 from ._answers import NONE_OF_THESE, read_answers
 from ._learning import among, for_fit, judge, memory_of
-from ._memory import Kept, Memory
+from ._memory import Kept, Memory, is_blank
 from ._question_page import render_page
 from .predictor import Predictor
 from .storage import Model
@@ -61,7 +61,7 @@ def _lead_by_labels(
 ) -> torch.Tensor:
     """Return the margin of each guess if only the catalog and the answers are believed."""
     data = for_fit(memory, None).data
-    told = {row: label for row, label in memory.answered(data).items() if label >= 0}
+    told = {row: label for row, label in memory.answered(data)[0].items() if label >= 0}
     labeled = predictor._looks(torch.cat([data.catalog.summaries, data.pool.summaries[[*told]]]))
     labels = torch.cat([data.labels, torch.tensor([*told.values()], dtype=torch.long)])
     cosines = looks @ labeled.T
@@ -70,7 +70,8 @@ def _lead_by_labels(
 
 
 def _choose(predictor: Predictor, memory: Memory, count: int) -> list[Question]:
-    pool = among(memory.data.pool, memory.resting, wanted=False)
+    unseen = memory.resting | {each.digest for each in memory.data.pool.pictures if is_blank(each)}
+    pool = among(memory.data.pool, unseen, wanted=False)
     if not len(pool):
         raise InputError("the model remembers no photos to ask about: give it some with update")
     found, looks = judge(predictor, memory, pool), predictor._looks(pool.summaries)
