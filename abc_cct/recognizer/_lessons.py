@@ -74,12 +74,13 @@ class Lessons:
         stay, places = _merge(centers, names, most)
         totals = torch.zeros(len(stay)).index_add(0, places, counts)
         shares = (counts / totals[places])[:, None]
-        means = [
-            torch.zeros(len(stay), x.shape[1]).index_add(0, places, shares * x) for x in (centers, gists)
-        ]
-        residuals = counts.sqrt()[:, None] * (centers - means[0][places])
+        means, of_gists = (
+            torch.zeros(len(stay), each.shape[1]).index_add(0, places, shares * each)
+            for each in (centers, gists)
+        )
+        residuals = counts.sqrt()[:, None] * (centers - means[places])
         scatter = self.scatter + residuals.T @ residuals
-        return Lessons(self.whole, self.gist, [names[row] for row in stay], totals, *means, scatter)
+        return Lessons(self.whole, self.gist, [names[row] for row in stay], totals, means, of_gists, scatter)
 
     def yielding(self, summaries: Tensor, claims: Sequence[Label | None]) -> "Lessons":
         """Return the lessons in which a cluster goes to any new product that `claims` its nearest photo."""

@@ -208,7 +208,7 @@ class Memory:
         That is `(2, pairs)` rows and class indices, for the photos that may yet show a newer product.
         """
         index = {label: number for number, label in enumerate(data.classes)}
-        told, settled, denied = self.told, {}, []
+        told, settled, denied = self.told, dict[int, int](), []
         for row, picture in enumerate(data.pool.pictures):
             if not isinstance(answer := told.get(picture.digest), frozenset):
                 settled |= {row: index[answer]} if answer in index else {}

@@ -63,6 +63,8 @@ def weighted_accuracy(
     weights, right = np.array(weights, dtype=float), np.zeros(len(labeled.labels))
     if weights.shape != right.shape or not (np.isfinite(weights) & (weights >= 0)).all():
         raise InputError(f"sample_weight must be {len(right)} numbers of at least 0, one for each photo")
+    products = {*labeled.products().pictures}
+    weights *= [each in products for each in labeled.pictures]
     for row, result in enumerate(recognize(labeled.pictures)):
         if isinstance(result, UnreadablePictureError):
             warn(f"skipped: {result}")

@@ -129,7 +129,7 @@ def stream_pool(
         return predictor, record, views.memory
     assert views.memory
     stream, memory, sample = _Stream(views, predictor, record, embedder), views.memory, views.data.pool
-    lessons = Lessons.of(predictor) if len(sample) >= MOST_EACH * len(predictor.classes) else None
+    lessons = Lessons.of(predictor) if len(memory.data.pool) >= MOST_EACH * len(predictor.classes) else None
     skipped, unrelated, streamed = [*views.data.skipped], [*views.unrelated], dict[Picture, Label | None]()
     waiting = sample.take([])  # Merging into the lessons is slow, so it waits for many photos.
     for stage in progress(stages, "Streaming"):

@@ -132,9 +132,10 @@ def _predictor(content: bytes, header: dict[str, Any]) -> Predictor:
     threshold = None if header["threshold"] is None else float(header["threshold"])
     temperature, patch_weight = float(header["temperature"]), float(header["patch_weight"])
     added = gist, float(header.get("gist_weight", 0)), tuple(header.get("by_photo", ()))  # Not in format 1.
-    classes, answers = list(header["classes"]), map(tensors.get, _ANSWERS)
-    read = Predictor(classes, whole, patches, temperature, threshold, patch_weight, *added, *answers)
-    return replace(read, told=ungrouped(header.get("told", [])), newer=tuple(header.get("newer", ())))
+    answers: dict[str, Any] = {name: tensors.get(name) for name in _ANSWERS}
+    answers |= {"told": ungrouped(header.get("told", [])), "newer": tuple(header.get("newer", ()))}
+    classes = list(header["classes"])
+    return Predictor(classes, whole, patches, temperature, threshold, patch_weight, *added, **answers)
 
 
 def _if_there(
