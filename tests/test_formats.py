@@ -138,15 +138,32 @@ def test_a_format_1_translation_goes_on_as_it_began(tmp_path):
     np.testing.assert_allclose(model.losses_[-1], [1.2529, 2.8762], atol=0.01)
 
 
+def test_format_5_keeps_its_answers_and_lessons():
+    folder, photos = STORED.with_name("format_5"), STORED.with_name("format_2") / "photos"
+    model = Recognizer.load(folder / "recognizer", **EXACT)
+    expected = json.loads((folder / "answers.json").read_text())
+    np.testing.assert_allclose(known_scores(model), expected["scores"], atol=0.01)
+    assert [each.known for each in model.recognize([photos / "0.png", photos / "1.png"])] == [False, True]
+
+    model.add([Image.new("RGB", (32, 32), "red")], ["removed"])
+    assert model.predict([photos / "1.png", photos / "2.png"]).tolist() == ["thé", "removed"]
+    assert model._learned.memory.lessons.counts.sum() == expected["let go"] > 5
+
+
 def write(folder):
     from abc_cct.data.turntable import draw_turntable
 
-    job, decide = draw_turntable(3, views=8, shop=True), {"pool": True, "patches": 0.3, "strangers": True}
+    job, decide = draw_turntable(3, views=8, shop=True), {"pool": True, "bursts": False, "strangers": False}
     model = Recognizer(backbone=STORED.with_name("format_2") / "backbone", size=16, decide=decide, **EXACT)
-    model.fit(job.catalog.pictures[:2], ["007", "thé"], pool=job.pool.pictures)
-    model._learned = replace(model._learned, record=None, baseline=None)
+    model.fit(job.catalog.pictures, ["007", "thé", "removed"], pool=job.pool.pictures)
+    photos = sorted((STORED.with_name("format_2") / "photos").iterdir())
+    learned = model.update(answers=dict(zip(photos, [None, "thé", "removed"], strict=True)))._learned
+    memory = learned.memory.packed(learned.predictor, learned.record.taught(), most=9)
+    model._learned = replace(learned, memory=memory)
+    model._learned = replace(model.remove("removed")._learned, record=None, baseline=None)
     model.save(folder / "recognizer")
-    (folder / "answers.json").write_text(json.dumps({"scores": known_scores(model)}) + "\n")
+    expected = {"scores": known_scores(model), "let go": float(memory.lessons.counts.sum())}
+    (folder / "answers.json").write_text(json.dumps(expected) + "\n")
 
 
 if __name__ == "__main__":

@@ -69,12 +69,17 @@ def test_updates_give_the_model_of_one_fit_and_a_photo_counts_once(job, catalog,
     assert model.changes_.photos == len(photos[40:70]) and model.update(photos[:70]).changes_.photos == 0
 
 
-def test_unrelated_photos_are_not_remembered():
+def test_unrelated_photos_are_not_reported_as_learned_and_do_not_keep_out_later_ones():
     ours, theirs = (draw_turntable(6, views=12, shop=True, seed=seed) for seed in (0, 1))
     with pytest.warns(InputWarning, match="does not seem to show"):
-        model = Recognizer().fit(ours.catalog, pool=theirs.pool.pictures).update(theirs.pool.pictures)
-    assert model.changes_.photos == 0
-    assert len(model.update(ours.pool.pictures).record_.photos) == len(ours.pool.pictures)
+        model = Recognizer().fit(ours.catalog).update(theirs.pool.pictures)
+    assert (model.changes_.photos, model.changes_.unrelated) == (0, 66) and not model.record_.photos
+    learned = {each.digest: each.label for each in model.update(ours.pool.pictures).record_.photos}
+    assert model.changes_.photos == 66 and model.score(ours.test) > 0.9
+    assert (
+        np.mean([learned[x.digest] == y for x, y in zip(ours.pool.pictures, ours.pool.labels, strict=True)])
+        > 0.9
+    )
 
 
 def test_a_product_is_learned_from_the_old_pool_without_its_files(job, catalog, root, tmp_path, monkeypatch):
@@ -83,7 +88,7 @@ def test_a_product_is_learned_from_the_old_pool_without_its_files(job, catalog, 
     monkeypatch.setenv("ABC_CCT_CACHE", str(tmp_path / "cache"))
     grown = Recognizer.load(tmp_path / "two").add(catalog.pictures[2:], NAMES[2:])
     fresh = Recognizer.load(root / "model")
-    np.testing.assert_allclose(probabilities(grown, job), probabilities(fresh, job), atol=0.01)
+    np.testing.assert_allclose(probabilities(grown, job), probabilities(fresh, job), atol=1e-4)
     assert grown.shares_[NAMES[2]] > 0.2
 
 
@@ -200,14 +205,6 @@ def test_questions_that_were_passed_are_kept_until_they_are_learned(root):
     with pytest.raises(InputError, match="unlearned answers"):
         model.review(1, table)
     assert model.update(answers=table).review(1, table) and rows(table)[0]["label"] == ""
-
-
-def test_a_fit_from_a_small_part_of_the_old_pool_warns(catalog, photos, monkeypatch):
-    for name in ("_memory.MOST_PHOTOS", "_memory.MOST_EACH", "_learning.MOST_PHOTOS"):
-        monkeypatch.setattr(f"abc_cct.recognizer.{name}", 2)
-    model = Recognizer().fit(catalog, pool=photos)
-    with pytest.warns(InputWarning, match=f"only 6 remembered photos, and the last had {len(photos)}"):
-        model.remove(catalog.labels[0])
 
 
 def test_labeled_boxes_are_answers_and_a_photo_of_boxes_takes_no_whole_answer(root, photos):

@@ -96,7 +96,9 @@ def test_an_int8_model_stays_in_int8(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", TRAINED)
-def test_a_checkpoint_goes_on_as_it_would_have(kind, tmp_path):
+def test_a_checkpoint_goes_on_as_it_would_have(kind, tmp_path, monkeypatch):
+    # `finetune` ends in a fresh fit of `fast`, whose copies the release made of the full-size catalog.
+    monkeypatch.setattr("abc_cct.recognizer._copies.small_copy", lambda picture, _: picture)
     checkpoint = shutil.copy(STORED / f"{kind}.safetensors", tmp_path)
     model = train(kind, RATES[kind] / 10, checkpoint=checkpoint, resume=True)
     assert_same(results(model), f"{kind} resumed", tolerance=0.01)

@@ -111,6 +111,8 @@ def _fit(
     labels = [photo.label for photo in model.record_.photos] if model.record_ else []
     kind = "finds in the pool" if scenes else "pool photos"
     learned = f"{len(labels) - labels.count(None)} {kind} learned, {labels.count(None)} left unassigned"
+    if model.record_ and model.record_.unrelated:
+        learned += f", {len(model.record_.unrelated)} set aside as unrelated"
     print(f"Saved {output}: {len(model.classes_)} products, {learned}.")
     if model.decision_:
         print(model.decision_)

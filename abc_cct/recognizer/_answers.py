@@ -7,6 +7,7 @@ __all__ = ['NONE_OF_THESE', 'Answers', 'read_answers']
 
 # %% ../../nbs/internals/recognizer/answers.ipynb #ec51936a
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +17,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ..data._clips import as_clip
-from ..data._tables import open_table
+from ..data._tables import check_cell, open_table
+from ..data._workbooks import UNSHOWN
 from ..data.collections import Label
 from ..data.images import Picture
 from ..data.manifests import _box, box_columns
@@ -31,7 +33,16 @@ NONE_OF_THESE = "none of these"
 Answers: TypeAlias = str | os.PathLike[str] | Mapping[Any, Label | None]
 
 # %% ../../nbs/internals/recognizer/answers.ipynb #c8785c10
-def _rows(answers: Answers) -> Iterator[Row]:
+def _legible(cell: str, where: str, classes: Sequence[Label]) -> str:
+    """Return a label's text. One whose letters or format are lost is mended if only one product fits."""
+    rough = re.sub("[\udc80-\udcff]", "?", cell.removeprefix(UNSHOWN))
+    if rough != cell and len(found := could_be(classes, rough)) == 1:
+        return str(found[0])
+    check_cell(cell, where)
+    return cell
+
+
+def _rows(answers: Answers, classes: Sequence[Label]) -> Iterator[Row]:
     if isinstance(answers, Mapping):
         for key, label in answers.items():
             photo = as_clip(Picture.of(getattr(key, "photo", key)))
@@ -40,12 +51,12 @@ def _rows(answers: Answers) -> Iterator[Row]:
         path = Path(answers).expanduser()
         table = open_table(str(path), path, ["path"])
         boxes = box_columns(table)
-        for where, cells in table.records("path", "label"):
+        for where, cells in table.records("path", "label", unchecked="label"):
             if cells["label"]:
                 if not (written := cells["path"].replace("\\", "/")):
                     raise InputError(f"{where}: the path is blank")
                 photo = replace(Picture.of(path.parent.resolve() / written), box=_box(cells, boxes, where))
-                yield Row(where, as_clip(photo), written, cells["label"], cells)
+                yield Row(where, as_clip(photo), written, _legible(cells["label"], where, classes), cells)
     else:
         raise InputError(f"answers must be a CSV's path or a dictionary, not {type(answers).__name__}")
 
@@ -80,7 +91,7 @@ def read_answers(
     """
     locator, products = Locator(memory), [*classes]
     given, passed, guesses = list[tuple[Picture, Label | None]](), list[Picture](), []
-    for row in _rows(answers):
+    for row in _rows(answers, classes):
         word = None if row.label in products else " ".join(str(row.label).lower().split()).removesuffix(".")
         if word == "?":
             passed += locator.photos(row, word)

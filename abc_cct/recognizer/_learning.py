@@ -177,13 +177,16 @@ def _unshelved(memory: Memory) -> Memory:
 
 def _claiming(memory: Memory, new: set[Label], embedder: Embedder) -> Memory:
     """Return the memory in which the `new` products have the resting photos and lessons that show them."""
-    ready = for_fit(replace(memory, resting=frozenset(), lessons=None), embedder)
-    claims = {x.digest: x.label for x in fit_fast(_recall(ready, embedder))[1].photos if x.label in new}
-    if lessons := memory.lessons:
-        pool, theirs = ready.data.pool, [label in new for label in ready.labels]
-        lessons = lessons.yielding(pool.summaries, [claims.get(each.digest) for each in pool.pictures])
-        for summaries in (ready.data.catalog.summaries[theirs], among(pool, claims).summaries[:2000]):
-            lessons = lessons.widened(summaries, _AXES * len(new))
+    ready, lessons = for_fit(replace(memory, resting=frozenset()), embedder), memory.lessons
+    if lessons:  # The trial keeps their metric, but not their labels, which would hold on to old photos.
+        theirs = ready.data.catalog.summaries[[label in new for label in ready.labels]]
+        lessons = lessons.widened(theirs, _AXES * len(new))
+        ready = replace(ready, lessons=replace(lessons, counts=0 * lessons.counts))
+    trial, record = fit_fast(_recall(ready, embedder))
+    claims = {each.digest for each in record.photos if each.label in new}
+    if lessons and lessons.labels and claims:
+        lessons, pool = lessons.yielding(trial, new), ready.data.pool
+        lessons = lessons.widened(among(pool, claims).summaries[:2000], _AXES * len(new))
     return replace(memory, resting=memory.resting.difference(claims), lessons=lessons)
 
 

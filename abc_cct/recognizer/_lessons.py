@@ -7,17 +7,16 @@ __all__ = ['Lessons']
 
 # %% ../../nbs/internals/recognizer/lessons.ipynb #c701b6cc
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import pad
 
 from ..data.collections import Label
 from ..learners._sums import Clusters
 from .predictor import Evidence, Predictor
-from ..runtime.blocks import in_blocks
 from ..scoring._cover import cover
 from ..scoring.projection import Projection
 
@@ -82,12 +81,15 @@ class Lessons:
         scatter = self.scatter + residuals.T @ residuals
         return Lessons(self.whole, self.gist, [names[row] for row in stay], totals, means, of_gists, scatter)
 
-    def yielding(self, summaries: Tensor, claims: Sequence[Label | None]) -> "Lessons":
-        """Return the lessons in which a cluster goes to any new product that `claims` its nearest photo."""
-        photos = self.whole(summaries)
-        nearest = in_blocks(lambda block: (normalize(block) @ photos.T).argmax(dim=1), self.centers)
-        theirs = zip(self.labels, (claims[row] for row in nearest.tolist()), strict=True)
-        return replace(self, labels=[own if claim is None else claim for own, claim in theirs])
+    def yielding(self, trial: Predictor, new: Container[Label]) -> "Lessons":
+        """Return the lessons in which a cluster goes to any `new` product that a `trial` fit sees in it."""
+        assert isinstance(trial.whole, Evidence) and trial.gist
+        whole, gist = trial.whole._scores(self.centers[:, None]), trial.gist._scores(self.gists[:, None])
+        guesses = (
+            trial.classes[index] for index in whole.lerp(gist, trial.gist_weight).argmax(dim=1).tolist()
+        )
+        pairs = zip(self.labels, guesses, strict=True)
+        return replace(self, labels=[guess if guess in new else own for own, guess in pairs])
 
     def widened(self, summaries: Tensor, most: int) -> "Lessons":
         """Return the lessons with up to `most` more axes for these pictures. The scatter is average there."""
@@ -102,9 +104,8 @@ class Lessons:
         labels = torch.tensor([index.get(label, -1) for label in self.labels], dtype=torch.long)
         ours, gists = labels >= 0, self.gists[labels >= 0]
         labels, counts = labels[ours], self.counts[ours]
-        scatter = self.scatter * counts.sum() / self.counts.sum().clamp(min=1e-6)
         spread = counts @ (1 - gists.square().sum(dim=1)) / gists.shape[1]  # The gist learns no metric.
         return (
-            Clusters(self.centers[ours], labels, counts, scatter),
+            Clusters(self.centers[ours], labels, counts, self.scatter),
             Clusters(gists, labels, counts, spread * torch.eye(gists.shape[1])),
         )

@@ -243,7 +243,7 @@ class Memory:
             stay = {free[place] for place in cover(pool.summaries[free], torch.tensor(groups), most).tolist()}
             gone = pool.take([row for row in free if row not in stay])
             labels = [taught.get(each.digest) for each in gone.pictures]
-            lessons = (lessons or Lessons.of(predictor)).with_photos(gone.summaries, labels, most // 2)
+            lessons = (lessons or Lessons.of(predictor)).with_photos(gone.summaries, labels, most)
             used = self.related | taught.keys()  # One that was set aside may be given again.
             let_go |= {fingerprint(each) for each in gone.pictures if each.digest in used}
             pool = pool.take(sorted({*range(len(pool))} - {*free} | stay))

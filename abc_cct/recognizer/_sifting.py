@@ -15,26 +15,19 @@ from ..distances.patches import choose_parts
 from ..nets.embedding import Embedder
 from ._memory import Memory, is_blank
 from ..scoring._bursts import stand_ins
-from abc_cct.scoring.relevance import (
-    LEAST_NEARNESS,
-    SURE_NEARNESS,
-    SURE_STANDOUT,
-    nearness,
-    patch_standouts,
-    with_neighbors,
-)
+from ..scoring.relevance import SURE_NEARNESS, by_gist, by_patches, like, nearness, with_neighbors
 
 _FEWEST_PHOTOS, _FEWEST_PICTURES, _SAMPLE = 20, 4, 256
 
 # %% ../../nbs/internals/recognizer/sifting.ipynb #13fb95c7
-def _standouts(memory: Memory) -> Tensor:
-    """Return each photo's standout, or 0 if the memory lacks its patches."""
-    catalog, pool = memory.data.catalog.pictures, memory.data.pool.pictures
-    found = torch.zeros(len(pool))
-    if rows := [row for row, each in enumerate(pool) if each.digest in memory.tokens]:
-        tokens = memory.patches([pool[row] for row in rows])
-        found[rows] = patch_standouts(tokens, choose_parts(memory.patches(catalog)))
-    return found
+def _stands_out(memory: Memory, neighbors: Tensor) -> Tensor:
+    """Return a mask of the photos in which a product stands out, by their gist or by any patches."""
+    catalog, pool, width = memory.data.catalog, memory.data.pool, memory.widths[-1]
+    parts, patches = choose_parts(memory.patches(catalog.pictures)), torch.zeros(len(pool))
+    if rows := [row for row, each in enumerate(pool.pictures) if each.digest in memory.tokens]:
+        patches[rows] = by_patches(memory.patches([pool.pictures[row] for row in rows]), parts)
+    gist = by_gist(pool.summaries[:, -width:], catalog.summaries[:, -width:], parts)
+    return (with_neighbors(patches, neighbors) > 1) | (with_neighbors(gist, neighbors) > 1)
 
 
 def related(memory: Memory, embedder: Embedder | None) -> Tensor:
@@ -44,25 +37,18 @@ def related(memory: Memory, embedder: Embedder | None) -> Tensor:
     counts = torch.tensor([each.digest in accepted for each in pool.pictures], dtype=torch.bool)
     if counts.all() or len(pool) < _FEWEST_PHOTOS or len(memory.data.classes) == 1:
         return torch.ones_like(counts)
-
-    def like(sure: Tensor) -> Tensor:
-        return (
-            counts | sure | (nearness(pool.summaries, pool.summaries[sure], memory.widths) > LEAST_NEARNESS)
-        )
-
     neighbors = nearest_neighbors(pool.summaries[:, -memory.widths[-1] :], 4)
-    sure = (
-        with_neighbors(nearness(pool.summaries, catalog.summaries, memory.widths), neighbors) > SURE_NEARNESS
-    )
-    if (found := like(sure)).all():
-        return found
+    near = nearness(pool.summaries, catalog.summaries, memory.widths)
+    sure = with_neighbors(near, neighbors) > SURE_NEARNESS
+    found = counts | like(pool.summaries, sure, memory.widths)
+    if (found | found[neighbors].all(dim=1)).all():
+        return torch.ones_like(found)
     if embedder:
-        doubtful = (
-            each for each, ours in zip(pool.pictures, found, strict=True) if not (ours or is_blank(each))
-        )
-        memory.learn_patches([*doubtful][:_SAMPLE], embedder)
-    sure |= with_neighbors(_standouts(memory), neighbors) > SURE_STANDOUT
-    return found | like(sure) | (len(catalog) < _FEWEST_PICTURES and int(sure.sum()) < _FEWEST_PICTURES)
+        others = pool.take((~found).nonzero()[:, 0].tolist()).pictures
+        memory.learn_patches([each for each in others if not is_blank(each)][:_SAMPLE], embedder)
+    more = like(pool.summaries, sure | _stands_out(memory, neighbors), memory.widths)
+    found |= more
+    return found | found[neighbors].all(dim=1) | (len(catalog) < _FEWEST_PICTURES and not more.any())
 
 
 def near_copies(memory: Memory) -> dict[Picture, str]:

@@ -27,7 +27,7 @@ from ..runtime.blocks import in_blocks
 from ..runtime.errors import warn
 from ..runtime.progress import progress
 from ..scoring.fusion import fuse
-from ..scoring.relevance import LEAST_NEARNESS, nearness
+from ..scoring.relevance import nearness
 from ..scoring.strangers import stranger_threshold
 
 _MOST_PHOTOS, _MOST_SCORES = 100_000, 120_000_000  # What the usual fit holds in about 4 GB.
@@ -138,7 +138,7 @@ def stream_pool(
             warn(f"skipped: {fault}")
             skipped.append(picture)
         if views.unrelated and len(photos):
-            counts = nearness(photos.summaries, sample.summaries, memory.widths) > LEAST_NEARNESS
+            counts = nearness(photos.summaries, sample.summaries, memory.widths) > 1
             unrelated += photos.take((~counts).nonzero()[:, 0].tolist()).pictures
             photos = photos.take(counts.nonzero()[:, 0].tolist())
         for picture, index in zip(
@@ -148,7 +148,7 @@ def stream_pool(
         if lessons and (len(waiting := waiting + photos) > _MOST_WAITING or stage is stages[-1]):
             labels = [streamed[each] for each in waiting.pictures]
             lessons, waiting = (
-                lessons.with_photos(waiting.summaries, labels, memory.room // 2),
+                lessons.with_photos(waiting.summaries, labels, memory.room),
                 sample.take([]),
             )
 

@@ -117,7 +117,7 @@ def update_model(
     old = memory_of(model, "update")
     of_frames = _of_frames(answers)
     passed = [*passed, *(frame for frame, _ in _of_frames([(each, None) for each in passed]))]
-    answered = [picture for picture, _ in [*answers, *of_frames] if not isinstance(picture, Clip)]
+    answered = [picture for picture, _ in [*answers, *of_frames]]
     unmet = unseen(replace(old, let_go=frozenset(), resting=frozenset()), answered)
     for picture in unmet:
         picture.decode(at_least=embedder.size)  # An answer is never skipped, so an unreadable photo raises.

@@ -15,6 +15,7 @@ from ..runtime.errors import InputError, check_choice
 
 _TITLES = {
     "pool": "Use the pool",
+    "bursts": "Thin out bursts",
     "whiten": "Whiten",
     "copies": "Copy the catalog",
     "gist": "Weight of the gist",
@@ -37,6 +38,7 @@ class Decision:
     strangers: bool = True
     reasons: Mapping[str, str] = field(default_factory=dict, repr=False)
     caution: float = 0.0
+    bursts: bool = False
 
     def choosing(self, name: str, value: Any, reason: str, given: Mapping[str, Any]) -> "Decision":
         """Return a copy with one more choice made. A value that the user has `given` overrules it."""

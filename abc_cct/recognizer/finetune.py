@@ -7,6 +7,7 @@ __all__ = ['FinetuneConfig', 'fit_finetune']
 
 # %% ../../nbs/internals/recognizer/finetune.ipynb #0ea259d2
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -31,7 +32,7 @@ from .record import Record
 from .views import read_views
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.devices import Compute
-from ..runtime.errors import warn
+from ..runtime.errors import InputWarning, warn
 from ..runtime.processes import Processes
 from ..scoring.projection import Projection
 
@@ -79,14 +80,18 @@ def fit_finetune(
     checkpoint: Checkpoint | None = None,
 ) -> tuple[Embedder, Predictor, Record]:
     """Return an embedder with the trained backbone, and the predictor and record that `fast` then makes."""
-    views = read_views(catalog, pool, embedder)
+    job = {"recipe": "finetune", "backbone": embedder.weights.digest}
+    saved = checkpoint.saved_job() if checkpoint else {}
+    decide = {"pool": True, "bursts": False} if saved and "sifted" not in saved else {}
+    job |= {} if decide else {"sifted": "yes"}  # A checkpoint without this began on the whole pool.
+    views = read_views(catalog, pool, embedder, decide=decide)
     predictor, record = fit_fast(views)
     found = views.data
     labeled = Labeled(found.catalog.pictures, [found.classes[index] for index in found.labels.tolist()])
     data = decode_training_set(labeled, found.pool.pictures, embedder.size)
 
     rows = {picture.digest: row for row, picture in enumerate(data.pool.pictures)}
-    ranked = [[rows[photo.digest], photo.label is not None] for photo in record.photos]
+    ranked = [[rows[digest], label is not None] for digest, label in record.taught().items()]
     agreed = Processes(compute.device).agree(torch.tensor(ranked, dtype=torch.long, device=compute.device))
     order = torch.tensor([row for row, assigned in agreed.tolist() if assigned])
     if len(order) == 0:
@@ -97,10 +102,11 @@ def fit_finetune(
         _as_network(predictor, embedder), FixMatch(), data.catalog, data.labels, data.pool, config, compute
     )
     curriculum = config.curriculum(RankOnce(lambda: order), len(order), len(data.classes))
-    job = {"recipe": "finetune", "backbone": embedder.weights.digest}
     train_resumably(curriculum, trainer, checkpoint, job)
 
     weights = OwnWeights.of(trainer.descent.averaged().trunk, embedder.weights)
     tuned = Embedder(weights, embedder.size, str(embedder.compute.device), embedder.compute.precision)
-    predictor, again = fit_fast(read_views(labeled, found.pool.pictures, tuned))
+    photos = [*found.pool.pictures, *views.copies, *views.unrelated]
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given above.
+        predictor, again = fit_fast(read_views(labeled, photos, tuned, decide=decide))
     return tuned, predictor, replace(again, skipped=record.skipped)

@@ -178,6 +178,9 @@ def _recall(memory: Memory, embedder: Embedder | None) -> Views:
     """Return the views of a memory. The `embedder`, if any, computes what the memory lacks."""
     sifted, decision, unrelated = _sifted(memory, embedder)
     data, given, copies = sifted.data, memory.decide, near_copies(sifted)
+    if copies:
+        decision = decision.choosing("bursts", True, f"{len(copies):,} photos are near copies", given)
+        copies = copies if decision.bursts else {}
     data = replace(
         data, pool=data.pool.take([n for n, x in enumerate(data.pool.pictures) if x not in copies])
     )

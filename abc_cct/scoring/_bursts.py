@@ -16,7 +16,7 @@ from ..distances.neighbors import nearest_neighbors
 from ..runtime.blocks import in_blocks
 from .projection import _unit_layers
 
-_RADIUS, _SHARE = 0.5, 0.5
+_RADIUS, _SHARE = 0.35, 0.5
 
 # %% ../../nbs/internals/scoring/bursts.ipynb #a02c799f
 def _leaders(points: Tensor, radius: float) -> Tensor:
