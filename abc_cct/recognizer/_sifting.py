@@ -40,13 +40,13 @@ def related(memory: Memory, embedder: Embedder | None) -> Tensor:
     neighbors = nearest_neighbors(pool.summaries[:, -memory.widths[-1] :], 4)
     near = nearness(pool.summaries, catalog.summaries, memory.widths)
     sure = with_neighbors(near, neighbors) > SURE_NEARNESS
-    found = counts | like(pool.summaries, sure, memory.widths)
+    found = counts | like(pool.summaries, sure, neighbors, memory.widths)
     if (found | found[neighbors].all(dim=1)).all():
         return torch.ones_like(found)
     if embedder:
         others = pool.take((~found).nonzero()[:, 0].tolist()).pictures
         memory.learn_patches([each for each in others if not is_blank(each)][:_SAMPLE], embedder)
-    more = like(pool.summaries, sure | _stands_out(memory, neighbors), memory.widths)
+    more = like(pool.summaries, sure | _stands_out(memory, neighbors), neighbors, memory.widths)
     found |= more
     return found | found[neighbors].all(dim=1) | (len(catalog) < _FEWEST_PICTURES and not more.any())
 

@@ -35,16 +35,15 @@ def nearness(photos: Tensor, references: Tensor, widths: list[int]) -> Tensor:
     return torch.pdist(sample).median() / nearest.clamp(min=1e-6)
 
 
-def like(photos: Tensor, sure: Tensor, widths: list[int]) -> Tensor:
+def like(photos: Tensor, sure: Tensor, neighbors: Tensor, widths: list[int]) -> Tensor:
     """Return a mask of the `sure` photos and of those like them. A handful may be sure by chance."""
     if sure.sum() < 3 + len(sure) // 200:
         return torch.zeros_like(sure)
     for _ in range(3):
-        sure = (
-            sure.index_put([~sure], nearness(photos[~sure], photos[sure], widths) > 1)
-            if not sure.all()
-            else sure
-        )
+        if len(others := (~sure).nonzero()[:, 0]):
+            alike = others[nearness(photos[others], photos[sure], widths) > 1]
+            if sure[neighbors[alike]].any(dim=1).sum() > len(alike) / 50:
+                sure = sure.index_fill(0, alike, True)
     return sure
 
 # %% ../../nbs/internals/scoring/relevance.ipynb #caf06de5
