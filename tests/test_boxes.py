@@ -237,6 +237,22 @@ def test_annotations_that_are_not_read_are_named(tmp_path, name, text):
         read_unlabeled(write(tmp_path, {name: text}, ["images/shelf.jpg", "loose.jpg"]))
 
 
+@pytest.mark.filterwarnings("ignore::abc_cct.InputWarning")
+@pytest.mark.parametrize("photo", ["shelf.jpg", "images/default/shelf.jpg"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("annotations.xml", '<annotations><image name="shelf.jpg"><box xtl="1"/></image></annotations>'),
+        ("export.json", '[{"image": "shelf.jpg", "annotations": [{"coordinates": {"x": 1}}]}]'),
+        ("via.json", '{"shelf.jpg9": {"regions": [{"shape_attributes": {"x": 1}}]}}'),
+        ("shelf.txt", "tea 0 0 0 40 20 120 100 0 0 0 0 0 0 0"),
+    ],
+)
+def test_names_do_not_stand_in_for_annotations_that_are_not_read(tmp_path, photo, name, text):
+    with pytest.raises(InputError, match=f"{name} has boxes in"):
+        read_labeled(write(tmp_path, {name: text}, [photo]))
+
+
 def test_voc_counted_from_0(tmp_path):
     boxes = BOXES | {"007": (0, 20, 120, 100)}
     assert boxes_of(write(tmp_path, voc(boxes, first=0))) == boxes

@@ -36,6 +36,12 @@ def lines(row, *head):
     return "\n".join([*head, *(row.format(name=name, label=label) for name, label in SHOTS.items())])
 
 
+def studio_choices(name, **choices):
+    results = [{"from_name": control, "value": {"choices": [choice]}} for control, choice in choices.items()]
+    task = {"data": {"image": f"/data/upload/1/0a1b2c3d-{name}.png"}, "annotations": [{"result": results}]}
+    return json.dumps([task])
+
+
 def workbook():
     book = openpyxl.Workbook()
     book.active.append(["Notes"])
@@ -142,6 +148,19 @@ def test_a_label_file_is_read_by_name_in_its_folder_and_in_an_archive(tmp_path, 
             "a_12 a_18",
             "",
         ),
+        ({"1234-56.png": png("jam"), "1234-57.png": png("tea")}, "1234-56 1234-57", ""),
+        ({"P001.png": png("jam"), "P002.png": png("tea")}, "P001 P002", "a product of its own"),
+        (
+            {"my jam (1).png": png("jam"), "a.json": studio_choices("my_jam_1", label="jam", light="dim")},
+            "jam",
+            "",
+        ),
+        (
+            {"1.png": png("jam"), "a.json": json.dumps([studio_row("1", [{"taxonomy": [["food", "jam"]]}])])},
+            "food/jam",
+            "",
+        ),
+        ({"1.png": png("jam"), "a.csv": "path,sku,annotator,lead_time,price\n1.png,jam,Jo,2,3"}, "jam", ""),
         (shots("shop/{label}/{name}.png"), "jam jam tea", ""),
         (
             {"jam.png": png("jam"), "tea.png": png("tea"), "classes.json": '["jam"]'},
@@ -180,6 +199,8 @@ def test_what_cannot_be_read_in_one_way_is_refused(tmp_path, files, named):
     ("files", "named"),
     [
         ({"jam_1.png": "", "jam (2).png": ""}, r"jam \(2\), jam_1 .* may be shots"),
+        ({"jam_front.png": "", "jam_back.png": ""}, "jam_back, jam_front .* may be shots"),
+        ({"1.png": "", "a.json": studio_choices("1", brand="jam", light="dim")}, "may be brand or light"),
         ({"front.png": "", "side.png": ""}, "front, side .* may be shots"),
         ({"jam/front/1.png": "", "jam/back/1.png": ""}, "back, front .* one product's views"),
         ({"1.png": "", "2.png": "", "labels.csv": "Bild;Artikel\n1.png;tea"}, "labels.csv is not used"),
@@ -191,6 +212,14 @@ def test_what_cannot_be_read_in_one_way_is_refused(tmp_path, files, named):
 def test_a_folder_whose_labels_are_in_doubt_is_refused(tmp_path, files, named):
     with pytest.raises(InputError, match=named):
         read_labeled(write(tmp_path, files))
+
+
+def test_a_manifest_in_a_zip_whose_names_cannot_be_decoded_is_refused(tmp_path):
+    write(tmp_path / "shop", {"M_sli.png": png("jam"), "a.csv": "path,label\nMüsli.png,jam".encode()})
+    shutil.make_archive(tmp_path / "shop", "zip", tmp_path / "shop")
+    (path := tmp_path / "shop.zip").write_bytes(path.read_bytes().replace(b"M_sli", "Müsli".encode("cp850")))
+    with pytest.raises(InputError, match="zip it with names in UTF-8"):
+        read_labeled(path)
 
 
 def test_a_workbooks_label_is_what_its_cell_shows_and_a_date_is_refused(tmp_path):

@@ -9,7 +9,7 @@ __all__ = ['read_label_studio']
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote
@@ -34,6 +34,11 @@ def _picture_key(data: _Fields) -> str:
 
 def _is_region(result: object) -> bool:
     return isinstance(result, dict) and bool({"x", "points", "rle"} & result.keys())
+
+
+def _label_fields(names: Collection[str]) -> list[str]:
+    """Those of these controls or columns that may give a whole picture's label."""
+    return [name for name in ("choice", *LABEL_COLUMNS) if name in names][:1] or sorted(names)
 
 
 def _of_task(task: _Fields) -> Iterator[tuple[str, list[_Fields]]]:
@@ -62,23 +67,20 @@ def _of_rows(rows: list[_Fields]) -> Iterator[tuple[str, list[_Fields]]]:
     regions = [
         [x for cell in row.values() if isinstance(cell, list) for x in cell if _is_region(x)] for row in rows
     ]
-    columns = sorted({key for row in rows for key in row if key != _picture_key(row)} - _OWN_COLUMNS)
-    columns = [name for name in ("choice", *LABEL_COLUMNS) if name in columns][:1] or columns
+    columns = _label_fields({key for row in rows for key in row if key != _picture_key(row)} - _OWN_COLUMNS)
     if len(columns) > 1 and not any(regions):
         raise ValueError(f"the label may be in the column {' or '.join(columns)}: export it as JSON")
     for row, results in zip(rows, regions, strict=True):
         cells = [row[name] for name in columns if row.get(name) not in (None, "")]
-        choices = [
-            x if isinstance(x, dict) else {"choices": x if isinstance(x, list) else [x]} for x in cells
-        ]
+        values = [cell if isinstance(cell, list) else [cell] for cell in cells if cell != []]
+        choices = [x[0] if isinstance(x[0], dict) else {"choices": x} for x in values]
         named = [each for each in results if any(key.endswith("labels") for key in each)]
         yield row[_picture_key(row)], named or results if any(regions) else choices
 
 
 def _label(result: _Fields, path: str) -> str:
-    labels = next((result[key] for key in result if key.endswith("labels")), None) or result.get(
-        "choices", []
-    )
+    choices = result.get("choices") or ["/".join(branch) for branch in result.get("taxonomy", [])]
+    labels = next((result[key] for key in result if key.endswith("labels")), None) or choices
     if len(labels) > 1:
         raise ValueError(
             f"a picture or box shows one product, but {path} has {' and '.join(map(str, labels))}"
@@ -102,15 +104,24 @@ def _shares(region: _Fields) -> Corners | None:
     return left / across, top / down, right / across, bottom / down
 
 
-def _paths(address: str) -> list[str]:
-    """An upload's path, and that without the eight digits that Label Studio put before its name."""
+def _as_uploaded(name: str) -> str:
+    """Label Studio makes underscores of the spaces in a file's name, and drops its punctuation."""
+    return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
+
+
+def _paths(address: str, originals: dict[str, str]) -> list[str]:
+    """An upload's path, and that with the file's own name, before which Label Studio put eight digits."""
     path = unquote(address.replace("/?d=", "/").partition("?")[0]) if "/" in address else address
-    return [path, re.sub(r"(^|/)[0-9a-f]{8}-(?=[^/]*$)", r"\1", path)]
+    folder, slash, name = re.sub(r"(^|/)[0-9a-f]{8}-(?=[^/]*$)", r"\1", path).rpartition("/")
+    return [path, folder + slash + originals.get(name, name)]
 
 
 def read_label_studio(listing: Listing, names: list[str]) -> Iterator[Marked]:
     """Yield the pictures of these exports. Of several annotations with regions, a picture keeps the last."""
     marked, empty, repeated = dict[str, Marked](), [], []
+    files = {Path(name).name for name in listing.files}
+    uploads = Counter(map(_as_uploaded, files))
+    own_names = {_as_uploaded(name): name for name in files if uploads[_as_uploaded(name)] == 1}
     for name in names:
         with text_of(listing, name, "Label Studio") as text:
             if name.lower().endswith(".json"):
@@ -120,10 +131,19 @@ def read_label_studio(listing: Listing, names: list[str]) -> Iterator[Marked]:
             is_full = any(isinstance(row.get("data"), dict) for row in rows)
             annotations = [each for row in rows for each in _of_task(row)] if is_full else [*_of_rows(rows)]
             has_regions = any(_is_region(result) for _, results in annotations for result in results)
+            chosen = (x for _, results in annotations for x in results if {"choices", "taxonomy"} & x.keys())
+            if len(fields := _label_fields({x.get("from_name", "") for x in chosen})) > 1 and not has_regions:
+                raise ValueError(
+                    f"the label may be {' or '.join(fields)}: call one of these controls 'label'"
+                )
             for address, results in annotations:
-                boxes = marked.setdefault(address, Marked(name, _paths(address), (1, 1), [])).boxes
+                boxes = marked.setdefault(address, Marked(name, _paths(address, own_names), (1, 1), [])).boxes
                 if not has_regions:
-                    boxes += [(_label(each, address), None) for each in results if "choices" in each]
+                    boxes += [
+                        (_label(each, address), None)
+                        for each in results
+                        if each.get("from_name", "") in fields
+                    ]
                 elif shapes := [(_label(x, address), _shares(x)) for x in results if _is_region(x)]:
                     repeated += [address] * bool(boxes)
                     boxes[:] = [(label, box) for label, box in shapes if box]

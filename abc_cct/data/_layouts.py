@@ -20,7 +20,7 @@ _SPLITS = "train(ing|val)?", "(val(id|idation)?|test(ing)?|dev|eval)"
 _VIEW = "front|back|rear|side|left|right|top|bottom|main|detail|view|angle|day|session|old|new"
 _CAMERA = "img|image|dsc[fn]?|pxl|photo|picture|pic|screenshot|frame"
 _GENERIC = ("", "product", "item", "sku", "class", "obj")
-_NO_PRODUCT = re.compile(rf"(({_VIEW}|{_CAMERA})s?[\W_\d]*)+|\d{{4}}-\d\d(?!\d).*", re.I)
+_NO_PRODUCT = re.compile(rf"(({_VIEW}|{_CAMERA})s?[\W_\d]*)+|(19|20)\d\d-(0\d|1[0-2])(?!\d).*", re.I)
 _FROM_CAMERA = re.compile(rf"({_CAMERA})[\W_]*\d{{3}}.*", re.I)
 _NO_PRODUCT_FOLDER = re.compile(rf"(jpeg)?({_CAMERA})s?|data|obj", re.I)
 _LONG_SERIES = 9
@@ -60,9 +60,12 @@ def _check_products(root: str, labels: Collection[str]) -> None:
     starts = Counter(re.sub(r"[\W_]*(?<!\d)0*[0-2]\)?$", "", label) for label in labels)
     series = {name for name, count in starts.items() if count > 1 and name.lower() not in _GENERIC}
     numbered = [x for x in labels if x in series or re.sub(r"[\W_]*\d+\)?$", "", x) in series]
-    views = [*filter(_NO_PRODUCT.fullmatch, labels)]
+    sides = {label: re.sub(r"(?i)[\W_]+(front|back|side)$", "", label) for label in labels}
+    counts = Counter(sides.values())
+    views = [label for label in labels if _NO_PRODUCT.fullmatch(label) or counts[sides[label]] > 1]
     are_shots = 2 * len(numbered) > len(labels) or any(re.search(r"[-_(]\d+\)?$", x) for x in numbered)
-    are_shots &= len(series) > 1 or len(numbered) < _LONG_SERIES
+    are_codes = all(re.fullmatch("[A-Z]+|[a-z]", name) for name in series)
+    are_shots &= len(series) > 1 or not (are_codes or len(numbered) >= _LONG_SERIES)
     shots = views if 2 * len(views) > len(labels) else [*filter(_FROM_CAMERA.fullmatch, labels)]
     if shots := shots or numbered * are_shots:
         advice = "give each product a folder, or list the files in a table with 'path' and 'label'"

@@ -13,13 +13,19 @@ from pathlib import Path
 from unicodedata import normalize
 
 from ._clips import Clip, as_clip
-from ._detections import Detections, detections_in, format_of, read_detections
+from abc_cct.data._detections import (
+    Detections,
+    check_no_other_boxes,
+    detections_in,
+    format_of,
+    read_detections,
+)
 from ._layouts import inner_folder, labels_from_names, training_part
 from ._marks import IGNORE
 from ._tables import TABLE_SUFFIXES, Table, open_table
 from .archives import Zipped
 from .images import UNSUPPORTED, Entries, Picture, is_picture, stem
-from .listings import Disk, Listing
+from .listings import REZIP, Disk, Listing
 from abc_cct.data.manifests import (
     LABEL_COLUMNS,
     PATH_COLUMNS,
@@ -146,7 +152,7 @@ def _from_listing(listing: Listing, labeled: bool, disk: Disk, is_archive: bool)
     entries = []
     for name, file in ((name, file) for name, file in files.items() if name not in live):
         if isinstance(file, Zipped):
-            check_decoded(labels.get(name, ""), listing.root, "unpack it, or zip it with names in UTF-8")
+            check_decoded(labels.get(name, ""), listing.root, REZIP)
         parts = listed[file].values() if file in listed else [Picture(str(Path(listing.root, name)), file)]
         entries += [(picture, legible(labels.get(name, ""))) for picture in parts]
     return entries, origin
@@ -155,11 +161,14 @@ def _from_listing(listing: Listing, labeled: bool, disk: Disk, is_archive: bool)
 def read_path(path: Path, labeled: bool) -> tuple[Entries, str]:
     """Return the pictures at `path`, each with its label or "", and where the labels came from."""
     if listing := (disk := Disk()).listing(path):
-        return _from_listing(listing, labeled, disk, is_archive=not path.is_dir())
+        entries, origin = _from_listing(listing, labeled, disk, is_archive=not path.is_dir())
+        if origin == "file names" or (origin == "folder names" and len({x for _, x in entries}) == 1):
+            check_no_other_boxes(listing)
+        return entries, origin
     if not (found := disk.file(Path(), str(path))):
         raise InputError(f"{path} does not exist")
-    if (entries := read_detections(path, found[1], labeled, disk)) is not None:
-        return entries, path.name
+    if (boxes := read_detections(path, found[1], labeled, disk)) is not None:
+        return boxes, path.name
     if path.suffix.lower() in TABLE_SUFFIXES:
         return from_manifest(open_table(str(path), found[1], PATH_COLUMNS), labeled, disk), path.name
     label = legible(normalize("NFC", path.stem)) if labeled else ""

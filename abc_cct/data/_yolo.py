@@ -75,8 +75,14 @@ def _may_be_keypoints(row: list[float]) -> bool:
     is_turned_box = len(row) == 8 and all(
         abs(row[i] + row[i + 4] - row[i + 2] - row[i + 6]) < 0.003 for i in (0, 1)
     )
-    points = [(x, y) for x, y in zip(row[4::2], row[5::2], strict=False) if x or y]
-    is_held = all(abs(x - row[0]) <= 0.6 * row[2] and abs(y - row[1]) <= 0.6 * row[3] for x, y in points)
+    is_held = any(
+        all(
+            abs(x - row[0]) <= 0.6 * row[2] and abs(y - row[1]) <= 0.6 * row[3]
+            for x, y in zip(row[4::step], row[5::step], strict=False)
+            if x or y
+        )
+        for step in ((2, 3) if len(row) > 9 else (2,))  # A model writes a confidence after each point.
+    )
     return is_held and not is_turned_box and all(-0.02 <= value <= 1.02 for value in _centered(*row))
 
 
@@ -95,12 +101,12 @@ def _has_keypoints(rows: list[list[float]], stated: bool | None, where: str) -> 
 def read_yolo(listing: Listing, names: list[str], settings: Settings, labeled: bool) -> Iterator[Marked]:
     """Yield the picture of each of these YOLO files."""
     classes, rows = settings.names if labeled else {}, {}
-    if labeled and not classes:
-        warn(f"{listing.root} has no data.yaml or classes.txt, so its classes are named by their numbers")
     for name in names:
         with text_of(listing, name, "YOLO") as text:
             rows[name] = [numbers(line.split()) for line in text.splitlines() if line.strip()]
     every_row = [row[1:] for each in rows.values() for row in each]
+    if labeled and every_row and not classes:
+        warn(f"{listing.root} has no data.yaml or classes.txt, so its classes are named by their numbers")
     has_keypoints = _has_keypoints(every_row, settings.keypoints, str(Path(listing.root, names[0])))
     for name in names:
         marked = Marked(name, [Path(name).stem], (1, 1), [])
