@@ -1,6 +1,7 @@
 """Answers and photos last through every edit of a model."""
 
 import csv
+import pickle
 import shutil
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from PIL import Image
 
 from abc_cct import InputError, InputWarning, Recognizer
 from abc_cct.data._clips import write_clip
+from abc_cct.data.images import Picture
 from abc_cct.data.turntable import draw_turntable, write_turntable
 from abc_cct.recognizer import _memory, _streaming
 
@@ -69,6 +71,43 @@ def test_none_of_these_can_be_said_again_of_the_later_product(model, drawn):
     model.update(answers={photo: None}).add(drawn.catalog.only({NEW}))
     assert model.update(answers={photo: None}).changes_.answers == 1
     assert named(model, [photo, *dimmed([photo])]) == [None] * 2
+
+
+def test_a_table_that_is_given_again_does_not_rule_out_a_later_product(model, root, drawn):
+    theirs = drawn.pool.only({NEW}).pictures
+    for place in (0, -1):
+        theirs[place].decode().save(root / f"{place}.png")
+    (table := root / "answers.csv").write_text("path,label\n0.png,none of these\n-1.png,none of these")
+    model.update(theirs, table).add(drawn.catalog.only({NEW}))
+    with pytest.warns(InputWarning, match="old answer"):
+        assert model.update(answers=table).changes_.answers == 0
+    assert named(model, [root / "0.png", root / "-1.png"]) == [NEW] * 2
+
+
+def test_a_photo_of_a_removed_product_can_be_answered_and_spoils_no_cache(model, monkeypatch, tmp_path):
+    (question,) = model.review(1)
+    other = next(each for each in model.classes_ if each != question.guess)
+    monkeypatch.setenv("ABC_CCT_CACHE", str(tmp_path / "cache"))
+    model = pickle.loads(pickle.dumps(model.remove(question.guess))).update(answers={question: other})
+    assert named(model, question.path) == [other]
+    cached = model._embedder.summarize([Picture.of(question.path)])[0].summaries
+    pool = model._learned.memory.data.pool
+    (row,) = (row for row, each in enumerate(pool.pictures) if each.name == question.path)
+    assert (cached - pool.summaries[row]).abs().max() < 0.05
+
+
+def test_predictions_do_not_bring_back_a_removed_product(cli, root):
+    Recognizer(size=112).fit(sorted(root.glob("catalog/*")), ["tea", "jam", "oil"]).save(root / "model")
+    cli("predict", root / "model", root / "pool/0000.jpg", "-o", table := root / "out.csv")
+    cli("remove", root / "model", next(csv.DictReader(table.read_text().splitlines()))["label"])
+    result = cli("update", root / "model", "--answers", table)
+    assert result.status == 2 and "earlier guess" in result.err
+
+
+def test_a_fit_does_not_replace_answers_that_outlived_the_memory(cli, model, root):
+    model.update(answers={root / "pool/0000.jpg": None}).save(root / "model")
+    next(root.glob("model/memory.*")).unlink()
+    assert "holds answers" in cli("fit", root / "catalog.csv", "-o", root / "model").err
 
 
 def test_replacing_a_wrong_picture_keeps_the_answers_but_remove_keeps_no_picture(model, root, drawn):

@@ -132,7 +132,7 @@ def use(kind, folder):
         else:
             (result,) = (model := Recognizer.load(folder)).recognize(noise(0, 1))
             assert 0 <= result.confidence <= 1 and result.label in model.classes_
-            model.add(noise(2, 1), ["new"])
+            return model
 
 
 @pytest.mark.parametrize("kind", [Recognizer, Comparator])
@@ -157,6 +157,16 @@ def test_a_mutated_model_file_gives_a_result_or_our_error(data, kind):
         path = data.draw(st.sampled_from(sorted(folder.glob("[!.]*"))))
         path.write_bytes(mutated(data, path.read_bytes()))
         try:
-            use(kind, folder)
+            model = use(kind, folder)
         except InputError as error:
             assert str(folder) in str(error) and path.name.partition(".")[0] not in ("record", "baseline")
+            return
+        if (
+            model
+            and path.read_bytes() != (STORED / kind / path.name).read_bytes()
+            and path.name != "model.json"
+        ):
+            with pytest.raises(InputError, match="restore the file"):  # A save would make the loss final.
+                model.add(noise(2, 1), ["new"])
+        elif model:
+            model.add(noise(2, 1), ["new"])

@@ -24,7 +24,7 @@ from ..data.images import Picture
 from ..data.manifests import _box, box_columns
 from ._locating import Locator, Row
 from ._memory import Memory
-from ._names import could_be, find_product
+from ._names import FORCED, could_be, find_product
 from .predictor import Prediction
 from ..runtime.errors import InputError, first_few, warn
 from ..scenes._scoring import IGNORE, OTHER
@@ -61,36 +61,50 @@ def _rows(answers: Answers, classes: Sequence[Label]) -> Iterator[Row]:
         raise InputError(f"answers must be a CSV's path or a dictionary, not {type(answers).__name__}")
 
 # %% ../../nbs/internals/recognizer/answers.ipynb #a2f329e4
-def _is_answer(row: Row, product: Label, overrules: bool, predict: Callable[[], Prediction]) -> bool:
-    """Return whether a person confirmed this `product` in a row of predictions, or wrote it there."""
+def _is_answer(
+    row: Row, product: Label, is_plausible: bool, predict: Callable[[], Prediction]
+) -> bool | None:
+    """Return whether a person confirmed or wrote this `product` in a row of predictions, or `None`."""
     known = row.cells["known"].lower()  # If a spreadsheet translated the word, the model's own stands.
-    if not overrules and (known == "true" or (known != "false" and predict().known)):
+    if is_plausible and (known == "true" or (known != "false" and predict().known)):
+        return True
+    if any(could_be([product], row.cells.get(column, "")) for column in ("label_2", "label_3")):
         return True
     if product == (now := predict()).label:
         return False
-    if any(could_be([product], row.cells.get(column, "")) for column in ("label_2", "label_3")):
-        return True
     with suppress(ValueError):
         if isclose(float(row.cells["confidence"].replace(",", ".")), now.confidence, rel_tol=1e-3):
             return True
-    raise InputError(
-        f"{row.where}: {row.label!r} could be your answer or an earlier guess of the model: "
-        "clear the label if it is a guess, or else clear the row's 'known'"
-    )
+    return False if "label_2" in row.cells and product in dict(now.alternatives) else None
 
 # %% ../../nbs/internals/recognizer/answers.ipynb #b1d27dfe
+_Given: TypeAlias = list[tuple[Picture, Label | None]]
+
+
+def _without_old(given: _Given, memory: Memory, classes: Sequence[Label]) -> _Given:
+    repeated = [(each, label) for each, label in given if memory.answers.get(each.digest, ...) == label]
+    old = {x: x.name for x, label in repeated if label is None and {*classes} - memory.ruled_out[x.digest]}
+    if len(repeated) < 2 or not old:
+        return given
+    warn(
+        f"'none of these' is an old answer for {first_few([*old.values()], 3)}, and rules out no product "
+        "that came later; to rule those out too, take it back with '?' and then give it again"
+    )
+    return [(each, label) for each, label in given if each not in old or label is not None]
+
+# %% ../../nbs/internals/recognizer/answers.ipynb #ece8c129
 def read_answers(
     answers: Answers,
     memory: Memory,
     classes: Sequence[Label],
     recognize: Callable[[Picture], Prediction] | None = None,
-) -> tuple[list[tuple[Picture, Label | None]], list[Picture]]:
+) -> tuple[_Given, list[Picture]]:
     """Return each answered photo with its product or `None`, and the photos that were passed with a `?`.
 
     A table of predictions needs the model's way to `recognize` a photo.
     """
     locator, products = Locator(memory), [*classes]
-    given, passed, guesses = list[tuple[Picture, Label | None]](), list[Picture](), []
+    given, passed, guesses, unclear = _Given(), list[Picture](), [], []
     for row in _rows(answers, classes):
         word = None if row.label in products else " ".join(str(row.label).lower().split()).removesuffix(".")
         if word == "?":
@@ -99,22 +113,31 @@ def read_answers(
             given += [(photo, None) for photo in locator.photos(row, None)]
         elif word not in ("", IGNORE):
             photos = locator.photos(row, label := find_product(products, row.label, row.where))
-            overrules = memory.answers.get(photos[0].digest, label) != label
-            is_predicted = "confidence" in row.cells and row.cells.get("known") and label in classes
-            if (
-                recognize
-                and is_predicted
-                and not _is_answer(row, label, overrules, partial(recognize, photos[0]))
-            ):
-                guesses.append(row.written)
-                continue
-            given += [(photo, label) for photo in photos]
-            products += [label] * (label not in products)
+            earlier = memory.answers.get(photos[0].digest, ...)
+            verdict: bool | None = True
+            is_written = (
+                earlier == label or FORCED.fullmatch(str(row.label)) or label in products[len(classes) :]
+            )
+            if recognize and "confidence" in row.cells and row.cells.get("known") and not is_written:
+                is_plausible = earlier is ... and label in classes
+                verdict = _is_answer(row, label, is_plausible, partial(recognize, photos[0]))
+            if verdict:
+                given += [(photo, label) for photo in photos]
+                products += [label] * (label not in products)
+            else:
+                (unclear if verdict is None else guesses).append(row)
+    if unclear:
+        lines = first_few([row.where.rpartition(" ")[2] for row in unclear], 20)
+        raise InputError(
+            f"{unclear[0].where}: {unclear[0].label!r} could be your answer or the model's earlier guess. "
+            f"Clear the label if it is a guess, or else clear 'known', in each of these lines: {lines}"
+        )
     if guesses:
-        warn(f"not taken as answers, as they hold the model's own unsure guess: {first_few(guesses, 3)}")
+        names = first_few([row.written for row in guesses], 3)
+        warn(f"not taken as answers, as they hold the model's own guess: {names}")
     elif not given and not passed:
         warn("the answers have no label filled in")
-    return given, passed
+    return given if isinstance(answers, Mapping) else _without_old(given, memory, classes), passed
 
 # %% ../../nbs/internals/recognizer/answers.ipynb #d812297e
 def _check_not_answers(pool: object) -> None:

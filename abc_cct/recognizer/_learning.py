@@ -226,7 +226,7 @@ def taking_in(memory: Memory, data: TrainingSet[Embedded], embedder: Embedder) -
 def add_from_memory(model: Model, catalog: Labeled, pool: Sequence[Picture], embedder: Embedder) -> Model:
     """Return the model fitted again with these catalog pictures and photos."""
     old = memory_of(model, "add")
-    data = embed_training_set(catalog, unseen(old, pool), embedder)
+    data = embed_training_set(catalog, unseen(replace(old, resting=frozenset()), pool), embedder)
     owners = {each.digest: label for each, label in zip(old.data.catalog.pictures, old.labels, strict=True)}
     labels = [data.classes[index] for index in data.labels.tolist()]
     for picture, label in zip(data.catalog.pictures, labels, strict=True):

@@ -14,7 +14,7 @@ from unicodedata import normalize
 
 from ..data.collections import Label
 from ..data.images import Picture
-from ._memory import Kept, Memory, located
+from ._memory import Kept, Memory, is_blank, located
 from ..runtime.errors import InputError
 
 _ID = re.compile(r"[0-9a-f]{16,64}")
@@ -89,10 +89,15 @@ class Locator:
     def photos(self, row: Row, answer: Label | None) -> list[Picture]:
         """Return the photo or clip that a row with this `answer` means, or a lost clip's frames."""
         photo, code = row.photo, row.cells.get("id", "").lower()
-        if (code := code[:16] if _ID.fullmatch(code) else "") in self._by_id:
-            return [self._by_id[code]]
-        if not isinstance(photo.source, Path) or isinstance(photo, Kept):
+        code = photo.digest[:16] if isinstance(photo, Kept) else code[:16] if _ID.fullmatch(code) else ""
+        if isinstance(photo, Kept):  # A question, whose photo may since have left the memory.
+            row = row._replace(photo=(photo := Picture(photo.name, Path(photo.name), box=photo.box)))
+        if not isinstance(photo.source, Path):
             return [photo]
+        if kept := self._by_id.get(code):  # Its file can give back a picture that `remove` dropped.
+            return [
+                photo if is_blank(kept) and photo.source.is_file() and photo.digest == kept.digest else kept
+            ]
         named, exists = self._by_name[_parts(_MARK.sub("", row.written))[-1:]], photo.source.is_file()
         namesakes = [each for each in named if each.box == photo.box]
         as_boxes = [each for each in named if each.box and not (photo.box or namesakes)]
@@ -101,6 +106,6 @@ class Locator:
                 f"{row.where}: {row.written} was learned as boxes, so its answer needs x0,y0,x1,y1"
             )
         found = [self._on_disk(row, namesakes, answer)] if exists else self._remembered(row, namesakes)
-        if "guess" in row.cells and not found[0].digest.startswith(code):
+        if ("guess" in row.cells or not row.cells) and not found[0].digest.startswith(code):
             raise InputError(f"{row.where}: {row.written} is no longer the photo that was asked about")
         return found

@@ -27,7 +27,7 @@ from abc_cct.recognizer._learning import (
     unseen,
     with_pool,
 )
-from ._memory import Memory
+from ._memory import Kept, Memory
 from .record import FedPhoto, Record, portable_names
 from .storage import Model
 from ..runtime.errors import InputError, complete, first_few
@@ -117,7 +117,7 @@ def update_model(
     old = memory_of(model, "update")
     of_frames = _of_frames(answers)
     passed = [*passed, *(frame for frame, _ in _of_frames([(each, None) for each in passed]))]
-    answered = [picture for picture, _ in [*answers, *of_frames]]
+    answered = [picture for picture, _ in [*answers, *of_frames] if not isinstance(picture, Kept)]
     unmet = unseen(replace(old, let_go=frozenset(), resting=frozenset()), answered)
     for picture in unmet:
         picture.decode(at_least=embedder.size)  # An answer is never skipped, so an unreadable photo raises.

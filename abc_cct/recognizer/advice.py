@@ -73,7 +73,7 @@ def _from_record(found: Diagnosis) -> Iterator[Advice]:
         reason += " If they show any, bring those in with `abc-cct add`."
         yield Advice("Look for missing products among the unassigned photos", reason)
     if aside := found.record.unrelated:
-        reason = f"{len(aside):,} seem to show none of the products, such as {aside[0]}."
+        reason = f"{len(aside):,} seem to show none of the products, such as {aside[0].rpartition('/')[2]}."
         yield Advice("Check the photos that were set aside", f"{reason} An answer brings one in.")
     if found.record.skipped:
         yield Advice("Replace the skipped files", f"{len(found.record.skipped):,} could not be read.")

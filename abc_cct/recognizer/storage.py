@@ -79,9 +79,13 @@ def _tensors(predictor: Predictor) -> dict[str, Tensor]:
 def check_replaceable(folder: Path, model: Model | None = None) -> None:
     """Refuse a `folder` that holds anything but a model, or answers that `model` does not hold."""
     RECOGNIZER.check_destination(folder)
-    kept = model.memory.told if model and model.memory else {}
-    for content in RECOGNIZER.stored(folder, "memory"):
-        if not read_memory(content, folder).told.items() <= kept.items():
+    remembered = model.memory.told if model and model.memory else {}
+    pairs = [(read_memory(each, folder).told, remembered) for each in RECOGNIZER.stored(folder, "memory")]
+    if (header := folder / "model.json").is_file():  # Answers outlive a memory that was deleted.
+        obeyed = {**model.predictor.told, **remembered} if model else {}
+        pairs.append((ungrouped(json.loads(header.read_bytes()).get("told", [])), obeyed))
+    for theirs, ours in pairs:
+        if not theirs.items() <= ours.items():
             raise InputError(
                 f"{folder} holds answers that would be lost: change that model with add, remove and update, "
                 "or save to another folder, or delete it first"
