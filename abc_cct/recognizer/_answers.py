@@ -72,8 +72,11 @@ def _is_answer(
         return True
     if product == (now := predict()).label:
         return False
-    with suppress(ValueError):
-        if isclose(float(row.cells["confidence"].replace(",", ".")), now.confidence, rel_tol=1e-3):
+    with suppress(
+        ValueError, LookupError
+    ):  # The first confidence is often all but 1, so the second counts too.
+        written = (float(row.cells[column].replace(",", ".")) for column in ("confidence", "confidence_2"))
+        if all(map(partial(isclose, rel_tol=0.01), written, (now.confidence, now.alternatives[0][1]))):
             return True
     return False if "label_2" in row.cells and product in dict(now.alternatives) else None
 
