@@ -70,9 +70,8 @@ class Locator:
         return row.photo
 
     def _remembered(self, row: Row, namesakes: list[Picture]) -> list[Picture]:
-        def path(
-            picture: Picture,
-        ) -> str:  # A clip's frames go by the clip's path, unless the row has a time.
+        def path(picture: Picture) -> str:
+            """A clip's frames go by the clip's path, unless the row has a time."""
             return picture.name if "#t=" in row.written else re.sub(r"#t=[\d.]+$", "", picture.name)
 
         if found := [each for each in namesakes if path(each) == located(row.photo.name)]:
@@ -95,9 +94,8 @@ class Locator:
         if not isinstance(photo.source, Path):
             return [photo]
         if kept := self._by_id.get(code):  # Its file can give back a picture that `remove` dropped.
-            return [
-                photo if is_blank(kept) and photo.source.is_file() and photo.digest == kept.digest else kept
-            ]
+            is_back = is_blank(kept) and photo.source.is_file() and photo.digest == kept.digest
+            return [photo if is_back else kept]
         named, exists = self._by_name[_parts(_MARK.sub("", row.written))[-1:]], photo.source.is_file()
         namesakes = [each for each in named if each.box == photo.box]
         as_boxes = [each for each in named if each.box and not (photo.box or namesakes)]

@@ -181,9 +181,8 @@ def _recall(memory: Memory, embedder: Embedder | None) -> Views:
     if copies:
         decision = decision.choosing("bursts", True, f"{len(copies):,} photos are near copies", given)
         copies = copies if decision.bursts else {}
-    data = replace(
-        data, pool=data.pool.take([n for n, x in enumerate(data.pool.pictures) if x not in copies])
-    )
+    distinct = [row for row, each in enumerate(data.pool.pictures) if each not in copies]
+    data = replace(data, pool=data.pool.take(distinct))
     lessons = memory.lessons if decision.pool else None
     earlier = lessons.clusters(data.classes)[0] if lessons else None
     photos = len(data.pool) + (round(float(earlier.counts.sum())) if earlier else 0)
@@ -197,9 +196,8 @@ def _recall(memory: Memory, embedder: Embedder | None) -> Views:
         else (data, torch.ones(len(data.catalog)))
     )
     if lessons:
-        catalog, pool = map(
-            projection := lessons.whole, (training.catalog.summaries, training.pool.summaries)
-        )
+        projection = lessons.whole
+        catalog, pool = projection(training.catalog.summaries), projection(training.pool.summaries)
         whole = replace(View.of_whole_pictures(catalog, training.labels, pool), earlier=earlier)
     else:
         projection, whole = whole_view(training, memory.widths, decision.whiten)
