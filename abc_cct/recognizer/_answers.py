@@ -107,7 +107,7 @@ def read_answers(
     A table of predictions needs the model's way to `recognize` a photo.
     """
     locator, products = Locator(memory), [*classes]
-    given, passed, guesses, unclear = _Given(), list[Picture](), [], []
+    given, passed, guesses, unclear = _Given(), list[Picture](), list[Row](), list[Row]()
     for row in _rows(answers, classes):
         word = None if row.label in products else " ".join(str(row.label).lower().split()).removesuffix(".")
         if word == "?":
