@@ -18,6 +18,7 @@ from abc_cct._commands.shared import (
     CatalogPath,
     ComparatorPath,
     Device,
+    LogDir,
     MovedBackbone,
     PicturesPath,
     Precision,
@@ -52,6 +53,7 @@ def _translate(
     discriminator: Annotated[bool | None, Option(help="Off by default, where it brings no gain.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run.")] = False,
     checkpoint_every: Annotated[float, Option(help="Seconds between saves.", min=0)] = 60,
+    log_dir: LogDir = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -73,6 +75,7 @@ def _translate(
         checkpoint=checkpoint,
         resume=resume,
         checkpoint_every=checkpoint_every,
+        log_dir=log_dir,
     )
     if is_first_process():
         model.save(output)

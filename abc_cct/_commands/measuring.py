@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from .shared import app
+from .shared import LogDir, app
 from ..runtime.defaults import EXPERIMENTS
 from ..runtime.errors import InputError
 
@@ -26,6 +26,7 @@ def _reproduce(
     ] = "smoke",
     only: Annotated[str, Option(help="Run only the rows whose names match this pattern.")] = "*",
     output: Annotated[Path, Option("--output", "-o", help="The folder for results.")] = Path("results"),
+    log_dir: LogDir = None,
 ) -> None:
     """Run an experiment. Rows that the results folder already holds are not run again."""
     from abc_cct.experiments.harness import read_results, run_experiment
@@ -35,7 +36,8 @@ def _reproduce(
     rows, path = chosen.rows(scale), output / f"{chosen.file}-{scale}.json"
     if not (wanted := {name: rows[name] for name in rows if fnmatchcase(name, only)}):
         raise InputError(f"--only {only} matches no row; their names are like {next(iter(rows))}")
-    for name, figures in run_experiment(wanted, path, f"abc-cct reproduce {experiment} --scale {scale}"):
+    command = f"abc-cct reproduce {experiment} --scale {scale}"
+    for name, figures in run_experiment(wanted, path, command, log_dir):
         scalars = {key: value for key, value in figures.items() if not isinstance(value, list)}
         print(f"{name}: {json.dumps(scalars)}", flush=True)
     if chosen.summary:

@@ -20,6 +20,7 @@ from abc_cct._commands.shared import (
     Backbone,
     CatalogPath,
     Device,
+    LogDir,
     ModelPath,
     MovedBackbone,
     Precision,
@@ -67,14 +68,15 @@ def _fit(
     seed: Annotated[int | None, Option(help=f"{TRAINED} seeds all choices.", min=0, max=2**32)] = None,
     resume: Annotated[bool, Option("--resume", help=f"{TRAINED} go on with an interrupted run.")] = False,
     checkpoint_every: Annotated[float, Option(help=f"{TRAINED} seconds between saves.", min=0)] = 60,
+    log_dir: LogDir = None,
     distance: Annotated[
         Literal["angle", "local", "global", "random"] | None,
         Option(help="paper: how to rank. [default: global]"),
     ] = None,
     pretrained: Annotated[bool, Option(help="paper: start from published weights.")] = True,
     config: Annotated[
-        Literal["frozen", "published"] | None,
-        Option(help="paper: train the last layer (the default), or the whole network as published."),
+        Literal["frozen", "whole", "published"] | None,
+        Option(help="paper: train the last layer, the whole network, or that with the published settings."),
     ] = None,
     decide: Annotated[
         list[str] | None,
@@ -102,6 +104,7 @@ def _fit(
         checkpoint=checkpoint,
         resume=resume,
         checkpoint_every=checkpoint_every,
+        log_dir=log_dir,
     )
     if not is_first_process():
         return

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['app', 'LABELED', 'CatalogPath', 'ModelPath', 'ComparatorPath', 'PicturesPath', 'TablePath', 'BACKBONE', 'TRAINED',
-           'Backbone', 'MovedBackbone', 'Size', 'Device', 'Precision', 'check_table', 'write_table', 'read_pictures',
-           'warn_of_faults']
+           'Backbone', 'MovedBackbone', 'Size', 'LogDir', 'Device', 'Precision', 'check_table', 'write_table',
+           'read_pictures', 'warn_of_faults']
 
 # %% ../../nbs/internals/commands/shared.ipynb #4c2efe8c
 from collections.abc import Iterable, Sequence
@@ -42,6 +42,7 @@ TRAINED = "finetune and paper:"
 Backbone = Annotated[str, Option(help=BACKBONE)]
 MovedBackbone = Annotated[str | None, Option(help="Where the model's backbone is, if it has moved.")]
 Size = Annotated[int | None, Option(help="The side of the network's input. [default: 224 for a ViT]")]
+LogDir = Annotated[Path | None, Option(help="A folder for the curves of training, which TensorBoard shows.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Precision = Annotated[
     Literal["auto", "float32", "bfloat16", "float16", "int8"],

@@ -51,5 +51,5 @@ class SelfLabeling:
             confidence, groups = (probabilities := network(batch.unlabeled.weak()).softmax(dim=1)).max(dim=1)
         members = one_hot(groups, probabilities.shape[1]) * (confidence >= self.threshold)[:, None]
         weights = (members / members.sum(dim=0).clamp(min=1)).sum(dim=1)
-        losses = cross_entropy(network(batch.unlabeled.strong()), groups, reduction="none")
+        losses = cross_entropy(network(batch.unlabeled.strong(recolor=True)), groups, reduction="none")
         return Outcome((weights * losses).sum() / weights.sum().clamp(min=1))

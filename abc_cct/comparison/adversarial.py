@@ -28,6 +28,7 @@ from .pairs import Pairs, assigned_scores
 from ..learners.descent import AdamConfig, Descent
 from ..learners.trainer import DivergedError
 from ..nets.vit import ViT
+from ..runtime.curves import log_step
 from ..runtime.devices import Compute, Readout
 from ..runtime.dice import Dice
 from ..runtime.errors import InputError, check_whole, warn
@@ -215,6 +216,8 @@ class Translation(Players):
     def _read_losses(self, but: int = 0) -> None:
         while len(self._unread) > but:
             self.losses.append(self._unread.pop(0).read())
+            names = "classifier_loss", "discriminator_loss"
+            log_step(len(self.losses) - 1, dict(zip(names, self.losses[-1], strict=True)))
             if not math.isfinite(sum(self.losses[-1])):
                 raise DivergedError(len(self.losses))
 

@@ -28,6 +28,7 @@ from ..learners._job import labeled_stills, stills
 from ..learners.training_set import gather_training_set
 from ..runtime.bundles import stamp_of
 from ..runtime.checkpoints import Checkpoint, checkpoint_at
+from ..runtime.curves import logging_to
 from ..runtime.errors import check_choice, warn
 from ..runtime.estimator import Estimator
 
@@ -107,11 +108,12 @@ class Comparator(Estimator[Trained]):
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = False,
         checkpoint_every: float = 60,
+        log_dir: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Learn from a labeled `source` of other things, a `pool` of the target, and any `labeled` target.
 
         The run saves itself to the file `checkpoint` every so many seconds, and can `resume` there.
-        Return this comparator.
+        It writes curves for TensorBoard to `log_dir`. Return this comparator.
         """
         settings = self.get_params()
         where = settings.pop("device"), settings.pop("precision")
@@ -123,7 +125,8 @@ class Comparator(Estimator[Trained]):
             labeled_stills(known),
             stills(read_unlabeled(pool)),
         )
-        self._finish_fit(translate(*inputs, config, *where, saves))
+        with logging_to(log_dir):
+            self._finish_fit(translate(*inputs, config, *where, saves))
         return self._checked()
 
     def compare(self, first: Source, second: Source) -> NDArray[np.float64]:

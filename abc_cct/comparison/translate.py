@@ -19,9 +19,10 @@ from .judge import Judge
 from .pairs import ByLabel, ByMates, check_disjoint
 from .start import Start, fit_start
 from .trunk import Trunk, last_frozen_stage
-from ..curriculum.resume import joint_digest, resumed
+from ..curriculum.resume import resumed
 from ..data.collections import Labeled
 from ..data.images import Picture
+from ..data.pixels import joint_digest
 from ..learners.training_set import TrainingSet, gather_training_set
 from ..nets.embedding import Embedded, Embedder
 from ..nets.two_branch import check_shape

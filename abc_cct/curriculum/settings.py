@@ -15,7 +15,7 @@ from .ranking import Ranker
 from .schedulers import EvenInterval, FeedOnPlateau, Scheduler
 from ..learners.learner import Progress
 from ..learners.trainer import TrainerConfig
-from ..runtime.errors import check_choice
+from ..runtime.errors import InputError, check_choice
 
 _FEWEST_STEPS = 8
 
@@ -33,33 +33,48 @@ class OnTime:
         deadline = math.floor(self.start + stage[-1].stage * self.interval)
         return self.scheduler.is_due(stage) or stage[-1].step + 1 >= deadline
 
+
+@dataclass(frozen=True)
+class _GrowingPatience:
+    """Feed-on-Plateau with a band of so many `pictures`, and a patience of so many `steps` a fed picture."""
+
+    pictures: float
+    steps: float
+
+    def is_due(self, stage: Sequence[Progress]) -> bool:
+        patience = max(4, round(self.steps * stage[-1].fed))
+        has_curve = stage[-1].pseudo_labeled is not None
+        return has_curve and FeedOnPlateau(0, patience, pictures=self.pictures).is_due(stage)
+
 # %% ../../nbs/internals/curriculum/settings.ipynb #9671c0aa
 @dataclass(frozen=True)
 class CurriculumConfig(TrainerConfig):
     """The settings of a trainer and of the curriculum around it.
 
     `warmup` is a share of the steps. `feeding` is "plateau", "even" or "at once". `plateau_width` is the
-    band within which the pseudo-labeled share must stay to count as a plateau.
+    band within which the count of pseudo-labels must stay, as a share of one feed.
     """
 
     warmup: float = 0.0
     feeding: str = "plateau"
-    plateau_width: float = 0.1
+    plateau_width: float = 0.25
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("feeding", self.feeding, ("plateau", "even", "at once"))
+        if not 0 <= self.warmup <= 1:
+            raise InputError(f"warmup is a share of the steps, from 0 to 1, not {self.warmup!r}")
+
+    def _plateau(self, warmup: int, stages: int, pool_size: int) -> Scheduler:
+        interval = 0.9 * (self.steps - warmup) / max(1, stages - 1)
+        band = max(1, self.plateau_width * pool_size / stages)
+        return OnTime(_GrowingPatience(band, 0.8 * interval / max(1, pool_size)), warmup, interval)
 
     def curriculum(self, ranker: Ranker, pool_size: int, classes: int) -> Curriculum:
         """Return the curriculum that these settings describe. Without a pool, every step is warm-up."""
         warmup = math.floor(self.warmup * self.steps) if pool_size else self.steps
         stages = 1 if self.feeding == "at once" else count_stages(pool_size, classes)
         stages = max(1, min(stages, (self.steps - warmup) // _FEWEST_STEPS))
-        even = EvenInterval.over(self.steps - warmup, stages)
-        patience = max(1, even.steps // 2)
-        plateau = OnTime(
-            FeedOnPlateau(self.plateau_width, patience), self.steps - stages * patience, patience
-        )
-        return Curriculum(
-            ranker, plateau if self.feeding == "plateau" else even, pool_size, stages, warmup=warmup
-        )
+        even = EvenInterval(max(1, (self.steps - warmup) // stages))
+        scheduler = self._plateau(warmup, stages, pool_size) if self.feeding == "plateau" else even
+        return Curriculum(ranker, scheduler, pool_size, stages, warmup=warmup)

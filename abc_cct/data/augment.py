@@ -31,22 +31,28 @@ def _turns(degrees: Tensor) -> Tensor:
 
 
 def _flips_and_crops(pixels: Tensor, dice: Dice) -> Tensor:
-    size = pixels.shape[-1]
     flip, *shifts = dice.uniform(len(pixels), 3).T
-    across, down = (((shift * (2 * (size // 8) + 1)).floor() - size // 8) * 2 / size for shift in shifts)
+    across, down = (
+        ((shift * (2 * (size // 8) + 1)).floor() - size // 8) * 2 / size
+        for shift, size in zip(shifts, (pixels.shape[3], pixels.shape[2]), strict=True)
+    )
     return _maps(len(pixels), {(0, 0): 1 - 2 * flip.round(), (0, 2): across, (1, 2): down})
 
 
 def _resample(pixels: Tensor, maps: Tensor) -> Tensor:
-    size, maps = pixels.shape[-1], send(maps[:, None, None, :2].contiguous(), pixels.device)
-    centers = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=pixels.device)
+    height, width = pixels.shape[2:]
+    aspect = torch.tensor([[1, height / width, 1], [width / height, 1, 1]])  # So that a turn does not shear.
+    maps = send(maps[:, None, None, :2] * aspect, pixels.device)
+    x, y = (
+        torch.linspace(1 / size - 1, 1 - 1 / size, size, device=pixels.device) for size in (width, height)
+    )
     # Not `affine_grid`, whose matrix product would lose whole pixels under mixed precision.
-    grid = maps[..., 0] * centers[:, None] + maps[..., 1] * centers[:, None, None] + maps[..., 2]
+    grid = maps[..., 0] * x[:, None] + maps[..., 1] * y[:, None, None] + maps[..., 2]
     return functional.grid_sample(pixels, grid, padding_mode="reflection", align_corners=False)
 
 
 def weak(pixels: Tensor, dice: Dice, rotation: float = 0) -> Tensor:
-    """Flip and crop `(batch, 3, size, size)` pixels, and turn them by up to `rotation` degrees."""
+    """Flip and crop `(batch, 3, height, width)` pixels, and turn them by up to `rotation` degrees."""
     turns = _turns(rotation * (2 * dice.uniform(len(pixels), 1)[:, 0] - 1))
     return _resample(pixels, _flips_and_crops(pixels, dice) @ turns)
 
@@ -85,15 +91,18 @@ _MOVE: dict[str, Callable[[Tensor], Tensor]] = {  # These take a strength from -
 
 # %% ../../nbs/internals/data/augment.ipynb #46867a55
 def _cut_out(pixels: Tensor, dice: Dice) -> Tensor:
-    """A gray square of up to half the side, anywhere."""
+    """Cutout: a gray box of up to half the width and height, anywhere."""
     reach, x, y = send(dice.uniform(len(pixels), 3), pixels.device).T[..., None, None, None]
-    places = torch.linspace(0, 1, pixels.shape[-1], device=pixels.device)
-    is_inside = ((places - x).abs() < reach / 4) & ((places[:, None] - y).abs() < reach / 4)
+    down, across = (torch.linspace(0, 1, size, device=pixels.device) for size in pixels.shape[2:])
+    is_inside = ((across - x).abs() < reach / 4) & ((down[:, None] - y).abs() < reach / 4)
     return pixels.masked_fill(is_inside, 0.5)
 
 
-def strong(pixels: Tensor, dice: Dice, recolor: bool = True) -> Tensor:
-    """Return FixMatch's strong copies of `(batch, 3, size, size)` pixels. `recolor=False` keeps colors."""
+def strong(pixels: Tensor, dice: Dice, recolor: bool = True, magnitude: float = 1) -> Tensor:
+    """Return FixMatch's strong copies of `(batch, 3, height, width)` pixels: RandAugment, then Cutout.
+
+    `recolor=False` leaves out the color operations, and `magnitude` scales the geometric ones.
+    """
     pixels, maps = pixels.clone(), _flips_and_crops(pixels, dice)
     for _ in range(2):
         choices, strengths = dice.uniform(len(pixels), 2).T
@@ -104,7 +113,7 @@ def strong(pixels: Tensor, dice: Dice, recolor: bool = True) -> Tensor:
                 rows = send(rows, pixels.device)
                 pixels.index_copy_(0, rows, change(pixels.index_select(0, rows), strength))
         for number, move in enumerate(_MOVE.values(), len(_RECOLOR)):
-            maps[choices == number] @= move(2 * strengths[choices == number] - 1)
+            maps[choices == number] @= move(magnitude * (2 * strengths[choices == number] - 1))
     return _cut_out(_resample(pixels, maps), dice)
 
 # %% ../../nbs/internals/data/augment.ipynb #c1bd88da

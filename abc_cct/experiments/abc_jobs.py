@@ -12,7 +12,7 @@ from itertools import product
 from typing import Any
 
 from ._summaries import Results, seeds_at
-from .abc_runs import reduced_case
+from .abc_protocols import reduced_case
 from .harness import Figures, Rows, markdown_table
 from ..recognizer.recognizer import Recognizer
 from ..runtime.errors import InputWarning
@@ -25,7 +25,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 # %% ../../nbs/internals/experiments/abc_jobs.ipynb #aceaf660
 def _measure(case: str, scale: str, seed: int) -> Figures:
-    job = reduced_case(case, "test", scale, seed, objects=12 if scale == "cpu" else None)
+    job = reduced_case(case, "test", 12 if scale == "cpu" else 3, seed)
     model = Recognizer(recipe="paper", **_OPTIONS[scale])
 
     def errors(**pool: Any) -> int:

@@ -10,12 +10,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ._summaries import Results, each_percent, mean_percent, seeds_at, stored_runs
-from .abc_runs import CONTENDERS, SOURCES, measure_run, source_of
+from ._summaries import Results, each_percent, mean_percent, stored_runs
+from .abc_protocols import SOURCES, protocol_of, source_of
+from .abc_runs import CONTENDERS, measure_run
 from .abc_tuning import tuned_settings
 from .harness import Figures, Rows, markdown_table
 
-_REPEATED = {"supervised", "fixmatch", "random", "abc-global"}
+_RIVALS = {"oracle", "rotation", "lp-local", "lp-global", "pi", "vat", "mixmatch"}
 
 # %% ../../nbs/internals/experiments/abc_tables.ipynb #9500d194
 @dataclass(frozen=True)
@@ -27,17 +28,19 @@ class Cell:
     name: str
 
     def seeds(self, scale: str) -> range:
-        """Return three seeds at `cpu` scale and for the main claim at `paper` scale, and otherwise one."""
-        is_main = self.angle == "theta3" and self.name in _REPEATED
-        return range(3) if scale == "paper" and is_main else seeds_at(scale)
+        """Return one seed for a rival or another label angle. Otherwise `cpu` has five, and `paper` three."""
+        is_repeated = self.angle in ("", "theta3") and self.name not in _RIVALS
+        return range({"cpu": 5, "paper": 3}.get(scale, 1) if is_repeated else 1)
 
     def _case(self, source: str) -> str:
         return f"{source}/{self.angle}".rstrip("/")
 
     def rows(self, scale: str) -> Rows:
         """Return the cell's row for each seed, on the data that is at hand."""
-        source, settings = source_of(self.dataset, scale), tuned_settings(self.name, scale)
-        measure = partial(measure_run, self._case(source), "test", scale, self.name)
+        source, settings = source_of(self.dataset, scale), tuned_settings(self.dataset, self.name, scale)
+        measure = partial(
+            measure_run, self._case(source), "test", protocol_of(self.dataset, scale), self.name
+        )
         return {
             f"{self._case(source)}/{self.name}/{seed}": partial(measure, settings | {"seed": seed})
             for seed in self.seeds(scale)
@@ -122,15 +125,16 @@ _COIL = {
     "abc-angle": 100.0,
     "abc-local": 98.7,
     "abc-global": 99.4,
+    "random": None,
+    "freematch": None,
+    "abc-freematch": None,
 }
 _FEEDING = {
-    "fixmatch": (65.4, 48.3),
-    "abc-angle-even": (74.4, 79.5),
-    "abc-angle": (75.9, 79.9),
-    "abc-local-even": (None, None),
-    "abc-local": (78.4, 81.4),
-    "abc-global-even": (None, None),
-    "abc-global": (86.5, 71.5),
+    "fixmatch": (65.4, 48.3, 99.4),
+    "abc-angle-even": (74.4, 79.5, None),
+    "abc-angle": (75.9, 79.9, 100.0),
+    "abc-global-even": (None, None, None),
+    "abc-global": (86.5, 71.5, 99.4),
 }
 _RANKING = {"fixmatch": 65.4, "abc-angle": 75.9, "abc-local": 78.4, "abc-global": 86.5, "random": 62.3}
 
@@ -138,6 +142,6 @@ TABLES = {
     2: Table([("MIRO", f"theta{which}") for which in "123r"], _MIRO),
     3: Table([("DRINK", "")], {name: [figure] for name, figure in _DRINK.items()} | {"random": [None]}),
     4: Table([("COIL-100", "")], {name: [figure] for name, figure in _COIL.items()}),
-    5: Table([("MIRO", "theta3"), ("DRINK", "")], _FEEDING),
+    5: Table([("MIRO", "theta3"), ("DRINK", ""), ("COIL-100", "")], _FEEDING),
     6: Table([("MIRO", "theta3")], {name: [figure] for name, figure in _RANKING.items()}),
 }

@@ -13,7 +13,6 @@ import numpy as np
 
 from ._summaries import Claim, Lead, Results, format_claims
 from .abc_figures import keypoint_rows
-from .abc_gates import format_gates, gate_rows
 from .abc_tables import TABLES, Cell
 from .harness import Rows
 
@@ -54,38 +53,44 @@ def _claim(
 # %% ../../nbs/internals/experiments/abc_verdict.ipynb #52d7bba9
 def claims(results: Results, scale: str) -> list[Claim]:
     """Return each claim, with the paper's lead and ours."""
-    claim, angles, above = partial(_claim, results, scale), TABLES[2].columns, TABLES[6].columns
+    claim, plain = partial(_claim, results, scale), TABLES[6].columns
+    coil = TABLES[4].columns
     return [
-        claim(2, "ABC (global) beats supervised training", "abc-global", "supervised"),
-        claim(2, "ABC (global) beats FixMatch", "abc-global", "fixmatch"),
-        claim(2, "ABC (global) beats FixMatch by 20 points", "abc-global", "fixmatch", 20),
-        claim(2, "ABC (global) beats label propagation (global)", "abc-global", "lp-global"),
-        claim(2, "ABC (angle) beats FixMatch", "abc-angle", "fixmatch"),
-        claim(2, "ABC (local) beats FixMatch", "abc-local", "fixmatch"),
-        claim(2, "ABC (global) beats ABC (local)", "abc-global", "abc-local"),
-        claim(2, "Supervised training is at most 5 points behind FixMatch", "supervised", "fixmatch", -5),
-        claim(2, "At θ3, rotation helps supervised training", "rotation", "supervised", columns=above),
-        claim(3, "On printed objects, ABC (local) beats FixMatch", "abc-local", "fixmatch"),
-        claim(3, "There ABC (local) beats a random order", "abc-local", "random"),
-        claim(3, "There ABC (local) beats ABC (global)", "abc-local", "abc-global"),
-        claim(3, "There local beats global for label propagation too", "lp-local", "lp-global"),
-        claim(4, "On easy objects, ABC (global) is at most 1 behind FixMatch", "abc-global", "fixmatch", -1),
-        claim(5, "For ABC (angle), Feed-on-Plateau beats Even-Interval", "abc-angle", "abc-angle-even"),
-        claim(5, "With Even-Interval, ABC (angle) still beats FixMatch", "abc-angle-even", "fixmatch"),
-        claim(6, "At θ3, ABC (global) beats supervised training", "abc-global", "supervised"),
-        claim(6, "At θ3, ABC (global) beats FixMatch", "abc-global", "fixmatch"),
-        claim(6, "At θ3, ABC (global) beats a random order", "abc-global", "random"),
-        claim(6, "Over all angles, ABC (global) beats a random order", "abc-global", "random", 0, angles),
-        claim(6, "Over all angles, FixMatch beats a random order", "fixmatch", "random", 0, angles),
+        claim(4, "COIL-100: ABC (global) beats FixMatch", "abc-global", "fixmatch"),
+        claim(4, "COIL-100: ABC (angle) beats FixMatch", "abc-angle", "fixmatch"),
+        claim(4, "COIL-100: ABC (local) beats FixMatch", "abc-local", "fixmatch"),
+        claim(4, "COIL-100: ABC (global) beats supervised training", "abc-global", "supervised"),
+        claim(4, "COIL-100: ABC (global) beats a random order", "abc-global", "random"),
+        claim(4, "COIL-100: FixMatch beats a random order", "fixmatch", "random"),
+        claim(4, "COIL-100: ABC (global) on FreeMatch beats FreeMatch", "abc-freematch", "freematch"),
+        claim(3, "Printed: ABC (global) beats FixMatch", "abc-global", "fixmatch"),
+        claim(3, "Printed: ABC (local) beats FixMatch", "abc-local", "fixmatch"),
+        claim(3, "Printed: ABC (local) beats ABC (global)", "abc-local", "abc-global"),
+        claim(2, "Plain: ABC (global) beats supervised training", "abc-global", "supervised", 0, plain),
+        claim(6, "Plain: ABC (global) beats FixMatch", "abc-global", "fixmatch"),
+        claim(6, "Plain: ABC (global) beats FixMatch by 20 points", "abc-global", "fixmatch", 20),
+        claim(6, "Plain: ABC (angle) beats FixMatch", "abc-angle", "fixmatch"),
+        claim(6, "Plain: ABC (local) beats FixMatch", "abc-local", "fixmatch"),
+        claim(6, "Plain: ABC (global) beats a random order", "abc-global", "random"),
+        claim(
+            5,
+            "COIL-100: Feed-on-Plateau beats Even-Interval (global)",
+            "abc-global",
+            "abc-global-even",
+            0,
+            coil,
+        ),
+        claim(5, "All three: Feed-on-Plateau beats Even-Interval (global)", "abc-global", "abc-global-even"),
+        claim(5, "All three: Feed-on-Plateau beats Even-Interval (angle)", "abc-angle", "abc-angle-even"),
     ]
 
 
 def rows(scale: str) -> Rows:
-    """Return the rows of the gates, and then those of every table and figure."""
-    parts = [gate_rows(scale), *(table.rows(scale) for table in TABLES.values()), keypoint_rows(scale)]
+    """Return the rows of every table and figure."""
+    parts = [*(table.rows(scale) for table in TABLES.values()), keypoint_rows(scale)]
     return {name: measure for part in parts for name, measure in part.items()}
 
 
 def format_results(results: Results, scale: str) -> str:
-    """Return the gates and the verdict, as Markdown."""
-    return f"{format_gates(results, scale)}\n\n{format_claims(claims(results, scale), scale)}"
+    """Return the verdict, as Markdown."""
+    return format_claims(claims(results, scale), scale)

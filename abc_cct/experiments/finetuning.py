@@ -10,7 +10,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from .abc_runs import reduced_case
+from .abc_protocols import reduced_case
 from .harness import Figures, Rows, score_predictor
 from ..nets.embedding import Embedder
 from ..recognizer.fast import fit_fast
@@ -28,7 +28,7 @@ _RATES = [0.0003, 0.001, 0.003, 0.01]
 
 # %% ../../nbs/internals/experiments/finetuning.ipynb #5c8223c3
 def _measure(case: str, split: str, scale: str, rate: float) -> Figures:
-    (size, config), job = _SCALES[scale], reduced_case(case, split, scale)
+    (size, config), job = _SCALES[scale], reduced_case(case, split, {"smoke": 3, "cpu": 24}.get(scale))
     frozen, compute = Embedder(size=size), choose_compute(training=True)
     before = score_predictor(
         fit_fast(read_views(job.catalog, job.pool.pictures, frozen))[0], job.test, frozen

@@ -29,6 +29,7 @@ from ..data.splits import Job
 from ..nets.embedding import Embedder
 from ..recognizer.predictor import Prediction, Predictor
 from ..runtime.cache import cache_folder
+from ..runtime.curves import logging_to
 from ..runtime.devices import choose_compute
 from ..runtime.errors import InputError
 from ..runtime.files import check_writable, write_atomically
@@ -89,8 +90,13 @@ def _store(path: Path, name: str, figures: Figures, command: str) -> Figures:
     return figures
 
 
-def run_experiment(rows: Rows, path: Path, command: str) -> Iterator[tuple[str, Figures]]:
-    """Yield each row's name and figures, measuring those that are not stored or were `not_run`."""
+def run_experiment(
+    rows: Rows, path: Path, command: str, log_dir: Path | None = None
+) -> Iterator[tuple[str, Figures]]:
+    """Yield each row's name and figures, measuring those that are not stored or were `not_run`.
+
+    A row that trains a network writes its curves to a folder of its own name in `log_dir`.
+    """
     if count_processes() > 1:
         raise InputError("an experiment does not run under a launcher: start several copies of the command")
     check_writable(path.parent)
@@ -103,6 +109,7 @@ def run_experiment(rows: Rows, path: Path, command: str) -> Iterator[tuple[str, 
                 except Timeout:
                     continue
                 if (figures := read_results(path).get(name)) is None or "not_run" in figures:
+                    held.enter_context(logging_to(log_dir and log_dir / name))
                     figures = _store(path, name, rows[name](), command)
             left.remove(name)
             yield name, figures

@@ -17,8 +17,8 @@ from abc_cct.experiments import (
     _large_pools,
     _small_jobs,
     abc_figures,
-    abc_gates,
     abc_jobs,
+    abc_studies,
     abc_tables,
     abc_tuning,
     abc_verdict,
@@ -63,7 +63,7 @@ _EXPERIMENTS = {
     "finetuning": Experiment(finetuning.rows, "finetuning", _EVERY_SCALE),
     "clips": Experiment(_clips.rows, "clips"),
     "large-pools": Experiment(_large_pools.rows, "large-pools", summary=_large_pools.format_results),
-    "abc-tuning": Experiment(abc_tuning.rows, "abc-tuning", _EVERY_SCALE),
+    "abc-tuning": Experiment(abc_tuning.rows, "abc-tuning", _EVERY_SCALE, abc_tuning.format_results),
     "comparing": Experiment(comparing.rows, "cct", _EVERY_SCALE, comparing.format_results),
     **{
         f"abc-table{number}": Experiment(table.rows, "abc", _EVERY_SCALE, table.format)
@@ -71,8 +71,9 @@ _EXPERIMENTS = {
     },
     "abc-figure5": Experiment(abc_figures.curve_rows, "abc", _EVERY_SCALE, abc_figures.format_curves),
     "abc-figure6": Experiment(abc_figures.keypoint_rows, "abc", _EVERY_SCALE),
-    "abc-gates": Experiment(abc_gates.gate_rows, "abc", _EVERY_SCALE, abc_gates.format_gates),
-    "abc-departures": Experiment(abc_gates.departure_rows, "abc", ("cpu",), abc_gates.format_departures),
+    "abc-gap": Experiment(abc_studies.gap_rows, "abc", summary=abc_studies.format_gaps),
+    "abc-defaults": Experiment(abc_studies.default_rows, "abc", summary=abc_studies.format_defaults),
+    "abc-frozen": Experiment(abc_studies.frozen_rows, "abc", ("cpu",), abc_studies.format_frozen),
     "abc-jobs": Experiment(abc_jobs.rows, "abc-jobs", summary=abc_jobs.format_results),
     "abc": Experiment(abc_verdict.rows, "abc", _EVERY_SCALE, abc_verdict.format_results),
     **{

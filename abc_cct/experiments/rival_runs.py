@@ -39,7 +39,7 @@ from .cct_tasks import class_numbers, load_small_task, score_groups, score_guess
 from .curves import CURVE_PICTURES, Curve, embedding_seconds
 from .harness import Figures
 from ..learners.batches import Method
-from ..learners.fixmatch import FixMatch
+from ..learners.fixmatch import PUBLISHED
 from ..learners.frozen import ViewBank, output_bank
 from ..learners.mixmatch import MixMatch
 from ..learners.supervised import Supervised
@@ -115,6 +115,7 @@ def train(trainer: Trainer[Encoder], after_step: Callable[[], object] = lambda: 
     size = len(trainer.pool)
     at_once = Curriculum(FixedOrder(torch.arange(size)), EvenInterval(1), size, stages=1)
     at_once.train(trainer, trainer.config.steps, after_step)
+    trainer.check()
 
 
 class Entrant(NamedTuple):
@@ -214,7 +215,7 @@ RIVALS = {
     "protonet": Rival("Prototypical network", "0; 5 references", partial(_few_shot, ProtoNet)),
     "cnaps": Rival("Simple CNAPS", "0; 5 references", partial(_few_shot, SimpleCNAPS)),
     "mixmatch": _semi_supervised(MixMatch()),
-    "fixmatch": _semi_supervised(FixMatch()),
+    "fixmatch": _semi_supervised(PUBLISHED),
     "transfer-10": _supervised("Transfer (10)", _RESNET, 10),
     "transfer-100": _supervised("Transfer (100)", _RESNET, 100),
     "siamese": Rival("SiameseNet", "all", _siamese),
@@ -227,7 +228,7 @@ RIVALS = {
     "supervised-20": _supervised("Supervised, on CCT-Net's backbone", None, 20),
     "siamese-20": Rival("SiameseNet", "20", partial(_siamese, labels=20)),
     "mixmatch-20": _semi_supervised(MixMatch(), 20),
-    "fixmatch-20": _semi_supervised(FixMatch(), 20),
+    "fixmatch-20": _semi_supervised(PUBLISHED, 20),
 }
 
 # %% ../../nbs/internals/experiments/rival_runs.ipynb #f9c010d4

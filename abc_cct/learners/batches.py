@@ -34,7 +34,7 @@ class Sample:
         return replace(self, indices=indices, labels=self.labels.new_full(indices.shape, -1))
 
     def view(self, change: Callable[[Tensor, Dice], Tensor]) -> Tensor:
-        """Return a new copy of each picture, augmented by `change`: `(batch, 3, size, size)`."""
+        """Return a new copy of each picture, augmented by `change`: `(batch, 3, height, width)`."""
         with torch.autocast(self.labels.device.type, enabled=False):
             return self.source.view(self.indices, self.labels.device, change, self.dice)
 
@@ -42,9 +42,9 @@ class Sample:
         """Return a new, weakly augmented copy of each picture."""
         return self.view(partial(augment.weak, rotation=self.rotation))
 
-    def strong(self, recolor: bool = True) -> Tensor:
+    def strong(self, recolor: bool = False, magnitude: float = 1) -> Tensor:
         """Return a new, strongly augmented copy of each picture. Colors change only with `recolor`."""
-        return self.view(partial(augment.strong, recolor=recolor))
+        return self.view(partial(augment.strong, recolor=recolor, magnitude=magnitude))
 
 
 class Batch(NamedTuple):
@@ -56,17 +56,21 @@ class Batch(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """A method's `loss` and, if it gives any, each unlabeled picture's pseudo-label or -1."""
+    """A method's `loss` and, if it gives any, each unlabeled picture's pseudo-label or -1.
+
+    `labeled_loss` is the loss's term for the labeled pictures. With it, the history shows both terms.
+    """
 
     loss: Tensor
     pseudo_labels: Tensor | None = None
+    labeled_loss: Tensor | None = None
 
 
 class Method(Protocol):
     """A semi-supervised loss. It must not read a tensor on the host, or a GPU will idle."""
 
-    def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
-        """Return the outcome for one batch. `network` maps pixels to logits."""
+    def __call__(self, network: nn.Module, batch: Batch) -> Outcome | Tensor:
+        """Return the outcome for one batch, or only its loss. `network` maps pixels to logits."""
 
 # %% ../../nbs/internals/learners/batches.ipynb #1870e8a2
 def together(network: nn.Module, *views: Tensor) -> tuple[Tensor, ...]:

@@ -89,10 +89,15 @@ class Descent(Generic[_Network]):
     """Trains a network. Compute the loss with `live`, and evaluate with `averaged()`."""
 
     def __init__(
-        self, network: _Network, config: DescentConfig, compute: Compute, processes: Processes
+        self,
+        network: _Network,
+        config: DescentConfig,
+        compute: Compute,
+        processes: Processes,
+        layout: torch.memory_format = torch.channels_last,
     ) -> None:
         self._network, self._config, self.steps_taken = network, config, 0
-        network.to(compute.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        network.to(compute.device, memory_format=layout).train()  # type: ignore[call-overload]
         self.live = processes.replicate(network)
         self._average = copy.deepcopy(network).eval() if config.average_decay else network
         self._weights = _trained(network)

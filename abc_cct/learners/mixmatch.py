@@ -46,4 +46,5 @@ class MixMatch:
 
         labeled, weight = len(labels), self.weight * ramp(batch.progress, self.ramp_up)
         unsupervised = mse_loss(logits[labeled:].softmax(dim=1), targets[labeled:])
-        return Outcome(cross_entropy(logits[:labeled], targets[:labeled]) + weight * unsupervised)
+        supervised = cross_entropy(logits[:labeled], targets[:labeled])
+        return Outcome(supervised + weight * unsupervised, labeled_loss=supervised)

@@ -30,4 +30,5 @@ class PiModel:
         logits, second = together(network, batch.labeled.weak(), batch.unlabeled.weak())
         weight = self.weight * ramp(batch.progress, self.ramp_up)
         unsupervised = mse_loss(second.softmax(dim=1), first)
-        return Outcome(cross_entropy(logits, batch.labeled.labels) + weight * unsupervised)
+        supervised = cross_entropy(logits, batch.labeled.labels)
+        return Outcome(supervised + weight * unsupervised, labeled_loss=supervised)

@@ -25,4 +25,5 @@ class Supervised:
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
         """Return the loss on the labeled sample alone, and no pseudo-labels."""
-        return Outcome(supervised_loss(network, batch.labeled))
+        loss = supervised_loss(network, batch.labeled)
+        return Outcome(loss, labeled_loss=loss)

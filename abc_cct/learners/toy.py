@@ -39,7 +39,7 @@ class _Script:
     def weak(self) -> Tensor:
         return torch.tensor(self.views.pop(0))
 
-    def strong(self, recolor: bool = True) -> Tensor:
+    def strong(self, recolor: bool = False, magnitude: float = 1) -> Tensor:
         return self.weak()
 
 

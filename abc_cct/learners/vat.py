@@ -49,4 +49,5 @@ class VAT:
         target, change = self.perturbation(network, pixels, batch.unlabeled.dice.normal(pixels))
         logits, changed = together(network, batch.labeled.weak(), pixels + change)
         weight = self.weight * ramp(batch.progress, self.ramp_up)
-        return Outcome(cross_entropy(logits, batch.labeled.labels) + weight * _divergence(target, changed))
+        supervised = cross_entropy(logits, batch.labeled.labels)
+        return Outcome(supervised + weight * _divergence(target, changed), labeled_loss=supervised)

@@ -16,10 +16,11 @@ from torch import Tensor, nn
 
 from ..curriculum.ranking import RankOnce
 from ..curriculum.resume import train_resumably
-from ..curriculum.settings import CurriculumConfig
+from ..curriculum.schedulers import EvenInterval, FeedOnPlateau, Scheduler
+from ..curriculum.settings import CurriculumConfig, OnTime
 from ..data.collections import Labeled
 from ..data.images import Picture
-from ..learners.fixmatch import FixMatch
+from ..learners.fixmatch import PUBLISHED
 from ..learners.trainer import Trainer
 from ..learners.training_set import decode_training_set
 from ..nets.backbones import load_backbone
@@ -69,6 +70,12 @@ class FinetuneConfig(CurriculumConfig):
     learning_rate: float = 0.001
     labeled_batch: int = 16
     unlabeled_batch: int = 48
+    plateau_width: float = 0.1
+
+    def _plateau(self, warmup: int, stages: int, pool_size: int) -> Scheduler:
+        """The network starts out knowing the pool, so a stage may end after half an even interval."""
+        patience = max(1, EvenInterval.over(self.steps - warmup, stages).steps // 2)
+        return OnTime(FeedOnPlateau(self.plateau_width, patience), self.steps - stages * patience, patience)
 
 
 def fit_finetune(
@@ -99,7 +106,7 @@ def fit_finetune(
         return embedder, predictor, record
 
     trainer = Trainer(
-        _as_network(predictor, embedder), FixMatch(), data.catalog, data.labels, data.pool, config, compute
+        _as_network(predictor, embedder), PUBLISHED, data.catalog, data.labels, data.pool, config, compute
     )
     curriculum = config.curriculum(RankOnce(lambda: order), len(order), len(data.classes))
     train_resumably(curriculum, trainer, checkpoint, job)

@@ -44,7 +44,7 @@ def make_order(
     distance: str,
     pictures: Sequence[Picture],
     labels: Tensor,
-    learned: Callable[[], Distance],
+    learned: Callable[[], Distance] | None = None,
     *,
     set_distance: str = "mean",
     descriptor: str = "akaze",
@@ -58,7 +58,7 @@ def make_order(
         return random_order(len(pictures) - len(labels), seed)
     if distance == "angle":
         return sort_by_catalog(AngleDistance(pictures), len(labels), set_distance)
-    chosen = KeypointDistance(pictures, descriptor) if distance == "local" else learned()
+    chosen = learned() if learned and distance != "local" else KeypointDistance(pictures, descriptor)
     return grow_bags(chosen, labels, set_distance)[0]
 
 # %% ../../nbs/internals/recognizer/ordering.ipynb #393fd492

@@ -15,14 +15,12 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from ..curriculum.orders import CheckedRanker, check_distance
 from ..curriculum.ranking import Ranker, RankOnce, grow_bags
 from ..data.collections import Labeled
 from ..data.images import Picture
 from ..distances.sets import Distance
-from ..learners.learner import Learner
 from ..learners.training_set import TrainingSet, decode_training_set, embed_training_set
 from ..nets.backbones import load_backbone
 from ..nets.embedding import Embedder
@@ -57,39 +55,9 @@ def _takes(function: Any, count: int) -> bool:
     return True
 
 
-@dataclass(frozen=True)
-class _CheckedRanker:
-    ranker: Ranker
-    pool_size: int
-
-    def next(self, count: int, fed: Tensor, learner: Learner) -> Tensor:
-        chosen = self.ranker.next(count, fed, learner)
-        if not (isinstance(chosen, Tensor) and chosen.ndim == 1 and chosen.dtype in (torch.int, torch.long)):
-            raise InputError("the ranker must return a one-dimensional tensor of integer indices")
-        chosen = chosen.long().cpu()
-        indices, repeats = chosen.unique(return_counts=True)
-        faults = {
-            f"is outside the pool of {self.pool_size} photos": (indices < 0) | (indices >= self.pool_size),
-            "is repeated": repeats > 1,
-            "was already fed": torch.isin(indices, fed),
-        }
-        for fault, wrong in faults.items():
-            if wrong.any():
-                raise InputError(f"the ranker returned the index {int(indices[wrong][0])}, which {fault}")
-        if len(chosen) < count:
-            raise InputError(f"the ranker was asked for {count} photos, and returned {len(chosen)}")
-        return chosen
-
-
 def _rank_by(make: Callable[[list[Picture]], Distance], data: TrainingSet[Any]) -> Ranker:
     distance = make(pictures := data.catalog.pictures + data.pool.pictures)
-    defined = getattr(distance, "defined", None)
-    has_flags = isinstance(defined, Tensor) and defined.dtype == torch.bool
-    if not (callable(distance) and has_flags and distance.defined.shape == (len(pictures),)):
-        raise InputError(
-            "distance(pictures) must return a Distance: an object that is called with rows and columns, "
-            f"and whose `defined` is a tensor of {len(pictures)} booleans, one for each picture"
-        )
+    check_distance(distance, len(pictures), "distance(pictures) must return")
     order = grow_bags(distance, data.labels)[0]
     return RankOnce(lambda: order)
 
@@ -141,7 +109,7 @@ class Recipe:
     def _own_ranker(self, data: TrainingSet[Any]) -> Ranker | None:
         if callable(self.distance) and len(data.pool):
             return _rank_by(self.distance, data)
-        return None if self.ranker is None else _CheckedRanker(self.ranker, len(data.pool))
+        return None if self.ranker is None else CheckedRanker(self.ranker, len(data.pool))
 
     @property
     def trains(self) -> bool:
@@ -169,10 +137,11 @@ class Recipe:
         return config
 
     def _paper_config(self, checkpoint: Checkpoint | None) -> PaperConfig:
-        """Return the settings of `paper`. By default a resumed run stays frozen or not, as it began."""
-        saved = checkpoint.saved_job() if checkpoint else {}
-        is_frozen = saved.get("shrinkage") if saved else self.pretrained
-        return replace(CONFIGS[self.config or ("frozen" if is_frozen else "published")], **self._config())
+        """Return the settings of `paper`. By default a resumed run keeps the configuration it began in."""
+        name = "frozen" if self.pretrained else "whole"
+        if saved := checkpoint and checkpoint.saved_job():
+            name = "frozen" if saved.get("shrinkage") else "whole" if saved.get("whole") else "published"
+        return replace(CONFIGS[self.config or name], **self._config())
 
     def _train(
         self, catalog: Labeled, pool: Sequence[Picture], checkpoint: Checkpoint | None

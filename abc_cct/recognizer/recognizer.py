@@ -38,6 +38,7 @@ from .revision import add_to_model, remove_from_model
 from .storage import Model, check_replaceable, load_model, save_model
 from ..runtime.bundles import stamp_of
 from ..runtime.checkpoints import checkpoint_at
+from ..runtime.curves import logging_to
 from ..runtime.errors import InputError, warn
 from ..runtime.estimator import Estimator
 from ..runtime.processes import is_first_process
@@ -122,25 +123,29 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = False,
         checkpoint_every: float = 60,
+        log_dir: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Learn from a labeled folder, manifest or zip, or from pictures and their `labels`.
 
         The `pool` holds unlabeled photos. Without one, this is a plain few-shot classifier. A recipe that
         trains a network saves itself to the file `checkpoint` every so many seconds, and can `resume` there.
-        With `scenes`, the pool's photos each show many products, and the model also learns to `find`.
-        Return this recognizer.
+        It writes curves for TensorBoard to `log_dir`. With `scenes`, the pool's photos each show many
+        products, and the model also learns to `find`. Return this recognizer.
         """
         recipe = Recipe(**self.get_params(deep=False))
         if not recipe.trains and (resume or checkpoint is not None):
             raise InputError(
                 "the fast recipe has no checkpoint to resume: a second run finds its features cached"
             )
+        if not recipe.trains and log_dir is not None:
+            raise InputError("the fast recipe trains no network, so it has no curves for a log directory")
         labeled, photos = read_job(catalog, labels, _read_pool(pool))
         if len({*labeled.labels}) == 1:
             warn(f"the catalog has only one product, {labeled.labels[0]!r}, which every photo will get")
         saves = checkpoint_at(checkpoint, resume, checkpoint_every)
         finder, photos = learn_scenes(recipe, labeled, photos, scenes) if scenes else (None, photos)
-        model, self._embedder = recipe.fit(labeled, photos, saves)
+        with logging_to(log_dir):
+            model, self._embedder = recipe.fit(labeled, photos, saves)
         self._finish_fit(replace(model, finder=finder))
         _tell_of(labeled)
         return self

@@ -82,9 +82,14 @@ class Checkpoint:
         """Return the saved run's description of its job, which is empty if nothing is saved."""
         return _decode(self.path)[0] if self.path.exists() else {}
 
+    def describe(self, job: Mapping[str, Any]) -> None:
+        """Add entries, in JSON values, to the description of the job."""
+        self._job |= json.loads(json.dumps(job))
+
     def open(self, job: Mapping[str, Any]) -> dict[str, Any] | None:
-        """Describe the job in JSON values, and return the state that was saved for it, if any."""
-        self._job, self._saved_at = json.loads(json.dumps(job)), time.monotonic()
+        """Complete the description of the job, and return the state that was saved for it, if any."""
+        self.describe(job)
+        self._saved_at = time.monotonic()
         if not self.path.exists():
             return None
         saved, state = _decode(self.path)
@@ -92,9 +97,9 @@ class Checkpoint:
             raise InputError(f"{self.path} is of another run: it differs in {', '.join(changed)}")
         return state
 
-    def offer(self, state: Callable[[], Mapping[str, Any]]) -> None:
-        """Save the `state` if the last save is old enough."""
-        if time.monotonic() - self._saved_at >= self._every:
+    def offer(self, state: Callable[[], Mapping[str, Any]], now: bool = False) -> None:
+        """Save the `state` if the last save is old enough, or if it must be saved `now`."""
+        if now or time.monotonic() - self._saved_at >= self._every:
             write_atomically(self.path, _encode(self._job, state()))
             self._saved_at = time.monotonic()
 
