@@ -21,7 +21,7 @@ from ..data.splits import Job
 from .cases import load_case
 from ..nets.backbones import load_backbone
 from ..nets.classifier import Classifier
-from ..nets.small import half_resnet, small_convnet
+from ..nets.small import deeper_convnet, half_resnet, small_convnet
 from ..nets.weights import find_weights, random_weights
 from ..runtime.defaults import PAPER_BACKBONE, PAPER_SIZE
 
@@ -53,11 +53,19 @@ def _resnet50(pretrained: bool, classes: int) -> nn.Module:
 
 
 _FEW = {"labeled_batch": 12, "unlabeled_batch": 24, "warmup": 0.3}
-_MANY = {"labeled_batch": 32, "unlabeled_batch": 48}
 _CPU = {
     "MIRO": _laptop(half_resnet, 32, 24, steps=400, learning_rate=0.01, **_FEW),
     "DRINK": _laptop(small_convnet, 16, None, steps=800, learning_rate=0.03, **_FEW),
-    "COIL-100": _laptop(small_convnet, 16, None, steps=2400, learning_rate=0.03, **_MANY),
+    "COIL-100": _laptop(
+        small_convnet, 16, None, steps=1800, learning_rate=0.03, labeled_batch=32, unlabeled_batch=48
+    ),
+    "deeper": Protocol(
+        deeper_convnet,
+        24,
+        None,
+        {"steps": 2400, "learning_rate": 0.06, "unlabeled_batch": 64, "threshold": 0.7},
+        {"threshold": (0.55, 0.85), "learning_rate": (0.03,), "steps": (1200,), "magnitude": (1.5,)},
+    ),
     "frozen": Protocol(
         None,
         96,
@@ -73,7 +81,7 @@ _SMOKE = Protocol(
 
 
 def protocol_of(dataset: str, scale: str) -> Protocol:
-    """Return the protocol for one of the paper's data sets, or for the "frozen" network on MIRO."""
+    """Return the protocol for one of the paper's data sets, for "deeper" on COIL-100 or "frozen" on MIRO."""
     if scale == "paper":
         network = functools.partial(_resnet50, dataset != "DRINK")
         return Protocol(network, PAPER_SIZE, None, _PUBLISHED, {"learning_rate": (0.01, 0.1)})

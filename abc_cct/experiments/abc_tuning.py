@@ -21,7 +21,8 @@ TUNED = {
     "COIL-100": [*_MAIN, "freematch", "abc-freematch", "oracle"],
     "MIRO": [*_MAIN, *_RIVALS, "mixmatch"],
     "DRINK": [*_MAIN, *_RIVALS],
-    "frozen": _MAIN[:4],
+    "deeper": ["fixmatch", "abc-global"],
+    "frozen": ["fixmatch", "abc-global", "random", "supervised"],
 }
 _CHOSEN: dict[str, dict[str, dict[str, float]]] = {}
 
@@ -31,11 +32,10 @@ def tuned_settings(dataset: str, name: str, scale: str) -> dict[str, Any]:
     return _CHOSEN.get(dataset, {}).get(name.removesuffix("-even"), {}) if scale == "cpu" else {}
 
 
-def case_of(dataset: str, scale: str, angle: str = "theta3") -> str:
-    """Return the case for a data set. Only MIRO, on which the frozen network runs too, has a label angle."""
-    return (
-        f"{source_of('MIRO', scale)}/{angle}" if dataset in ("MIRO", "frozen") else source_of(dataset, scale)
-    )
+def case_of(dataset: str, scale: str) -> str:
+    """Return the case on which a protocol is tuned."""
+    dataset = {"deeper": "COIL-100", "frozen": "MIRO"}.get(dataset, dataset)
+    return source_of(dataset, scale) + "/theta3" * (dataset == "MIRO")
 
 
 def _trials(dataset: str, name: str, scale: str) -> dict[str, dict[str, float]]:

@@ -73,7 +73,15 @@ _EXPERIMENTS = {
     "abc-figure6": Experiment(abc_figures.keypoint_rows, "abc", _EVERY_SCALE),
     "abc-gap": Experiment(abc_studies.gap_rows, "abc", summary=abc_studies.format_gaps),
     "abc-defaults": Experiment(abc_studies.default_rows, "abc", summary=abc_studies.format_defaults),
-    "abc-frozen": Experiment(abc_studies.frozen_rows, "abc", ("cpu",), abc_studies.format_frozen),
+    **{
+        f"abc-{each}": Experiment(
+            partial(abc_studies.network_rows, each),
+            "abc",
+            ("cpu",),
+            partial(abc_studies.format_network, each),
+        )
+        for each in ("deeper", "frozen")
+    },
     "abc-jobs": Experiment(abc_jobs.rows, "abc-jobs", summary=abc_jobs.format_results),
     "abc": Experiment(abc_verdict.rows, "abc", _EVERY_SCALE, abc_verdict.format_results),
     **{
