@@ -6,7 +6,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    "experiment", [*(f"abc-table{n}" for n in range(2, 7)), "abc-figure5", "abc-figure6"]
+    "experiment", [*(f"abc-table{n}" for n in range(2, 7)), "abc-figure5", "abc-figure6", "abc-gap"]
 )
 def test_each_of_the_papers_experiments_runs_at_smoke_scale(cli, common_folder, experiment):
     result = cli("reproduce", experiment, "-o", common_folder / "results")
@@ -14,10 +14,15 @@ def test_each_of_the_papers_experiments_runs_at_smoke_scale(cli, common_folder, 
     assert ("median" if experiment == "abc-figure6" else "| FixMatch |") in result.out
 
 
+def test_the_default_and_the_published_settings_run_at_smoke_scale(cli, common_folder):
+    result = cli("reproduce", "abc-defaults", "-o", common_folder / "results")
+    assert result.status == 0 and "not run" not in result.out and '"recolor": true' in result.out
+
+
 def test_the_whole_abc_paper_runs_by_one_command_at_smoke_scale(cli, common_folder):
     result = cli("reproduce", "abc", "-o", common_folder / "results")
     assert result.status == 0 and "not run" not in result.out
-    assert "| Gate |" in result.out and "(one seed) | too close to tell |" in result.out
+    assert "| Verdict |" in result.out and "(one seed) | too close to tell |" in result.out
 
 
 @pytest.mark.parametrize(

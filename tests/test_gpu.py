@@ -12,12 +12,13 @@ import torch
 from pretend_gpu import pretend_gpu
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from abc_cct import Comparator, Recognizer
+from abc_cct import Comparator, Recognizer, train_abc
 from abc_cct.comparison.adversarial import Translation
 from abc_cct.comparison.translate import CONFIGS
 from abc_cct.data import augment
 from abc_cct.data.turntable import draw_turntable, write_turntable
 from abc_cct.learners.fixmatch import FixMatch
+from abc_cct.learners.freematch import FreeMatch
 from abc_cct.learners.label_propagation import GivenLabels
 from abc_cct.learners.mixmatch import MixMatch
 from abc_cct.learners.pi_model import PiModel
@@ -25,12 +26,13 @@ from abc_cct.learners.supervised import Supervised
 from abc_cct.learners.toy import toy_job, toy_trainer, train, weights_of
 from abc_cct.learners.trainer import DivergedError, Trainer
 from abc_cct.learners.vat import VAT
+from abc_cct.nets.small import small_convnet
 from abc_cct.runtime.checkpoints import Checkpoint
 from abc_cct.runtime.dice import Dice
 from abc_cct.scenes._finder import FinderConfig
 
 DEVICES = ["cuda", "cpu"]
-METHODS = [Supervised(), FixMatch(0.3), PiModel(), VAT(), MixMatch(), GivenLabels()]
+METHODS = [Supervised(), FixMatch(0.3), FreeMatch(), PiModel(), VAT(), MixMatch(), GivenLabels()]
 
 
 @pytest.fixture(autouse=True)
@@ -92,6 +94,25 @@ def test_pixels_that_stay_on_the_host_never_wait_either(steps_never_wait, monkey
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
     trainer = train(toy_trainer(FixMatch(0.3), 3, device="cuda"))
     assert trainer.pool.squares.is_cpu and (trainer.pseudo_labels >= 0).any()
+
+
+@pytest.mark.parametrize("form", [torch.as_tensor, list], ids=["tensor", "items"])
+def test_train_abc_takes_the_gpu_and_returns_to_the_callers_device(steps_never_wait, tmp_path, form):
+    pictures = torch.rand(12, 3, 16, 16)
+    call = small_convnet(3), (pictures[:3], torch.arange(3)), form(pictures[3:])
+    run, again = (
+        train_abc(
+            *call,
+            method=FreeMatch(),
+            steps=20,
+            labeled_batch=4,
+            unlabeled_batch=4,
+            checkpoint=tmp_path / "run",
+        )
+        for _ in range(2)
+    )
+    assert run.trainer.pseudo_labels.is_cuda and run.pseudo_labels.is_cpu and len(run.order) == 9
+    assert run.network(pictures).equal(again.network(pictures))
 
 
 def test_augmentation_is_the_same_as_on_a_cpu():

@@ -18,13 +18,38 @@ from .harness import Rows, markdown_table
 _MAIN = ["supervised", "fixmatch", "abc-global", "random", "abc-angle", "abc-local"]
 _RIVALS = ["oracle", "rotation", "lp-local", "lp-global", "pi", "vat"]
 TUNED = {
-    "COIL-100": [*_MAIN, "freematch", "abc-freematch", "oracle"],
+    "COIL-100": [*_MAIN, "freematch", "abc-freematch"],
     "MIRO": [*_MAIN, *_RIVALS, "mixmatch"],
     "DRINK": [*_MAIN, *_RIVALS],
     "deeper": ["fixmatch", "abc-global"],
     "frozen": ["fixmatch", "abc-global", "random", "supervised"],
 }
-_CHOSEN: dict[str, dict[str, dict[str, float]]] = {}
+_CHOSEN: dict[str, dict[str, dict[str, float]]] = {
+    "COIL-100": {
+        "supervised": {"weight_decay": 0.005, "learning_rate": 0.06},
+        "abc-global": {"magnitude": 1.0, "learning_rate": 0.06},
+        "random": {"learning_rate": 0.06},
+        "abc-angle": {"threshold": 0.65, "magnitude": 1.0, "learning_rate": 0.06},
+        "abc-local": {"threshold": 0.9, "learning_rate": 0.06},
+    },
+    "MIRO": {
+        "fixmatch": {"threshold": 0.65, "steps": 200, "learning_rate": 0.02},
+        "abc-global": {"threshold": 0.65, "steps": 200, "learning_rate": 0.02, "magnitude": 1.0},
+    },
+    "DRINK": {
+        "supervised": {"weight_decay": 0.005, "steps": 400},
+        "fixmatch": {"learning_rate": 0.06, "threshold": 0.9, "magnitude": 1.0},
+        "abc-local": {"threshold": 0.65, "steps": 400},
+        "rotation": {"rotation": 90, "learning_rate": 0.06, "steps": 400},
+        "lp-local": {"learning_rate": 0.06, "steps": 400, "neighbors": 3},
+        "lp-global": {"neighbors": 3},
+    },
+    "deeper": {
+        "fixmatch": {"threshold": 0.55, "learning_rate": 0.03, "magnitude": 1.5},
+        "abc-global": {"magnitude": 1.5},
+    },
+    "frozen": {},
+}
 
 
 def tuned_settings(dataset: str, name: str, scale: str) -> dict[str, Any]:
@@ -44,7 +69,7 @@ def _trials(dataset: str, name: str, scale: str) -> dict[str, dict[str, float]]:
     values = {key: shared[key] for key in shared if key in RUN_SETTINGS} | contender.own(shared)
     values |= contender.trials if scale == "cpu" else {}
     changes = {f"{key}={value}": {key: value} for key in values for value in values[key]}
-    return {f"{dataset}/{name}/{trial}": change for trial, change in ({"base": {}} | changes).items()}
+    return {f"{dataset}/{name}/{trial}": changes.get(trial, {}) for trial in ("base", *changes)}
 
 
 def rows(scale: str) -> Rows:

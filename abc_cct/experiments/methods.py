@@ -88,7 +88,8 @@ def compare_methods(
         with seeded(seed, torch.device("cpu")):
             start = network if isinstance(network, nn.Module) else network()
         for name, entry in entries.items():
-            own, file = dict(entry), f"{quote(str(name), safe=' ()+,=')}, seed {seed}"
+            own: dict[str, Any] = dict(entry)
+            file = f"{quote(str(name), safe=' ()+,=')}, seed {seed}"
             if "method" in own:
                 own["method"] = copy.deepcopy(own["method"])  # No run inherits another's state.
             own["log_dir"] = log_dir and Path(log_dir, file)

@@ -63,6 +63,12 @@ def _laptop_rows(small: bool) -> Rows:
         "FixMatch step": partial(
             time_fixmatch, *(("test_resnet", 32, 2, 2, 1) if small else ("resnet18", 64, 12, 32, 2))
         ),
+        "FixMatch step, small network": partial(
+            time_fixmatch, "small_convnet", 16, 32, 48, 1 if small else 20
+        ),
+        "FixMatch step, deeper network": partial(
+            time_fixmatch, "deeper_convnet", 24, 32, 64, 1 if small else 10
+        ),
         "naming": partial(time_naming, *pairs),
         "shortlist's cost": partial(shortlist_cost, *pairs, 5 if small else 500),
         "start": time_start,

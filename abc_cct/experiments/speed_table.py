@@ -147,6 +147,22 @@ _RANKING = {
 }
 
 # %% ../../nbs/internals/experiments/speed_table.ipynb #dd825955
+def _step_lines(network: str) -> list[_Line]:
+    return [
+        _Line(
+            f"A FixMatch step of {network} beside the textbook's",
+            lambda r: r.textbook_ms / r.ours_ms,
+            _TIMES,
+            least=2,
+        ),
+        _Line(
+            "if the textbook's augmentation were free",
+            lambda r: r.textbook_unaugmented_ms / r.ours_ms,
+            _TIMES,
+        ),
+    ]
+
+
 def _step_rates(method: str) -> list[_Line]:
     kinds = [("per_second", "pictures a second", _RATE), ("share_of_peak", "share of peak", _SHARE)]
     return [
@@ -186,16 +202,9 @@ _FITTING = {
     ],
 }
 _TRAINING = {
-    "FixMatch step": [
-        _Line(
-            "A FixMatch step beside the textbook's", lambda r: r.textbook_ms / r.ours_ms, _TIMES, least=1.5
-        ),
-        _Line(
-            "if the textbook's augmentation were free",
-            lambda r: r.textbook_unaugmented_ms / r.ours_ms,
-            _TIMES,
-        ),
-    ],
+    "FixMatch step": _step_lines("a ResNet"),
+    "FixMatch step, small network": _step_lines("the small network"),
+    "FixMatch step, deeper network": _step_lines("the deeper network"),
     "naming": [
         _Line(
             "Naming by references beside all pairs (a sample)",

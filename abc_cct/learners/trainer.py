@@ -103,7 +103,9 @@ class Trainer(Generic[_Network]):
         self.labels = labels.to(compute.device)
         self.pseudo_labels = torch.full((len(pool),), -1, device=compute.device)
         self.descent = Descent(network, config, compute, self.processes, layout)
-        self._features = features or (type(network).features if isinstance(network, Encoder) else head_input)
+        self._features: Features = features or (
+            type(network).features if isinstance(network, Encoder) else head_input
+        )
         self.history: list[Step] = []
         self._unread: tuple[int, Readout] | None = None
         self._labeled_steps = 0

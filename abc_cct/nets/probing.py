@@ -45,7 +45,7 @@ def head_input(network: nn.Module, pixels: Tensor) -> Tensor:
 def fastest_layout(network: nn.Module, pixels: Tensor) -> torch.memory_format:
     """Return channels-last if a copy of the network can train in it, and otherwise the usual layout."""
     try:
-        trial = copy.deepcopy(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        trial = copy.deepcopy(network).to(memory_format=torch.channels_last)
         trial.train()(pixels).sum().backward()
     except RuntimeError:
         return torch.contiguous_format
