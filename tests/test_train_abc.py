@@ -1,6 +1,7 @@
 """`train_abc` as a researcher calls it: with their own network, data set and method."""
 
 import copy
+import random
 
 import pytest
 import torch
@@ -40,7 +41,7 @@ class Jittered(Dataset):
         return len(POOL)
 
     def __getitem__(self, index):
-        return POOL[index] * (0.9 + 0.1 * torch.rand(())), None
+        return POOL[index] * (0.9 + 0.05 * torch.rand(()) + 0.05 * random.random()), None
 
 
 class Rising:
@@ -149,7 +150,7 @@ def test_another_run_is_refused_and_the_checkpoint_is_kept(tmp_path, change, nam
     call = {"network": Net(), "catalog": CATALOG, "pool": POOL, "steps": 3, "checkpoint": tmp_path / "run"}
     train_abc(**call)
     saved = (tmp_path / "run").read_bytes()
-    with pytest.raises(InputError, match=f"differs in {named}$"):
+    with pytest.raises(InputError, match=f"differs in {named}"):
         train_abc(**call | change)
     assert (tmp_path / "run").read_bytes() == saved
 
@@ -157,8 +158,19 @@ def test_another_run_is_refused_and_the_checkpoint_is_kept(tmp_path, change, nam
 def test_a_state_that_cannot_be_saved_is_refused_before_the_first_step(tmp_path):
     method = Rising()
     method.seen = {1, 2}
-    with pytest.raises(InputError, match="method's seen: give the method a state_dict"):
+    with pytest.raises(InputError, match="method/seen: give the method a state_dict"):
         train_abc(Net(), CATALOG, POOL, method=method, checkpoint=tmp_path / "run", on_step=stop_at(0))
+
+
+def test_a_network_without_an_ema_is_scored_in_evaluation_mode():
+    run = train_abc(Net(), CATALOG, POOL, average_decay=0, steps=5)
+    torch.testing.assert_close(run.trainer.scores(), run.network(POOL).softmax(dim=1))
+
+
+def test_an_attention_mask_is_no_divergence():
+    network = Net()
+    network.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    assert train_abc(network, CATALOG, POOL, steps=3).network.mask.equal(network.mask)
 
 
 def test_an_empty_pool_is_supervised_training_and_a_wrong_keyword_is_named():

@@ -8,6 +8,7 @@ __all__ = ['own_trainer', 'describe_own']
 # %% ../../nbs/internals/curriculum/own.ipynb #3c87dcd8
 import copy
 import hashlib
+import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -15,7 +16,6 @@ import torch
 from torch import Tensor, nn
 
 from .ranking import FixedOrder, Ranker
-from .resume import is_constant
 from ..data.torch_datasets import as_labeled, as_pixels
 from ..learners.batches import Method
 from ..learners.trainer import Features, Trainer, TrainerConfig
@@ -53,6 +53,8 @@ def own_trainer(
         raise InputError("the network must be an nn.Module with weights to train")
     if isinstance(method, type) or not callable(method):
         raise InputError(f"method must be a function or an object such as FixMatch(), not {method!r}")
+    if isinstance(method, nn.Module) and any(each.requires_grad for each in method.parameters()):
+        raise InputError("a method's own weights are not trained: move them into the network, or freeze them")
     (labeled, labels), unlabeled = as_labeled(catalog, "catalog"), as_pixels(pool, "pool")
     network, pair = copy.deepcopy(network).to(compute.device).eval(), torch.zeros(2, dtype=torch.long)
     with seeded(config.seed, compute.device):  # Lazy layers draw their weights here.
@@ -60,7 +62,8 @@ def own_trainer(
         if len(unlabeled) and (shape := unlabeled.load(pair, compute.device).shape) != pixels.shape:
             shapes = f"{tuple(pixels.shape[1:])}, and the pool's {tuple(shape[1:])}"
             raise InputError(f"the catalog's pictures have the shape {shapes}: resize them alike")
-        check_logits(network, pixels, int(labels.max()) + 1)
+        check_logits(network, pixels, classes := int(labels.max()) + 1)
+        check_logits(copy.deepcopy(network).train(), pixels, classes)
         if needs_features:
             _check_features(features or head_input, network, pixels)
         layout = fastest_layout(network, pixels)
@@ -80,16 +83,19 @@ def _name(part: object) -> str:
     return str(getattr(part, "__name__", type(part).__name__))
 
 
-def describe_own(trainer: Trainer[Any], order: object, ranker: Ranker) -> dict[str, Any]:
-    """Return what tells this trainer's network, method, rate and order from others, in JSON values."""
+def describe_own(
+    trainer: Trainer[Any], order: object, ranker: Ranker, features: object = None
+) -> dict[str, Any]:
+    """Return what tells this trainer's network, method, pace and order from others, in JSON values."""
     network, method = trainer.descent.averaged(), trainer.method
     fed = _digest([ranker.order]) if isinstance(ranker, FixedOrder) else _name(order)
     return {
-        "network": [
-            [name, *tensor.shape] for name, tensor in (*network.named_parameters(), *network.named_buffers())
-        ],
+        "network": re.sub(r" at 0x\w+", "", repr(network)),
+        "shapes": [list(each.shape) for each in (*network.parameters(), *network.buffers())],
         "frozen weights": _digest(each for each in network.parameters() if not each.requires_grad),
-        "method": repr(method) if is_constant(method) else _name(method),
+        "method": _name(getattr(method, "func", method)),
         "learning_rate": trainer.config.learning_rate,
+        "plateau_width": getattr(trainer.config, "plateau_width", None),
+        "features": _name(features),
         "order": order if isinstance(order, str) else fed,
     }

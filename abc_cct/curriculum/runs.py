@@ -39,7 +39,7 @@ class LiveStep(Step):
     @property
     def network(self) -> nn.Module:
         """The EMA of the network, in evaluation mode and on the training device."""
-        network: nn.Module = self.trainer.descent.averaged()
+        network: nn.Module = self.trainer.averaged()
         return network
 
     @property
@@ -78,7 +78,7 @@ class Run(Generic[_Network]):
     @classmethod
     def of(cls, trainer: Trainer[_Network], curriculum: Curriculum, device: torch.device) -> "Run[_Network]":
         """Return the run that these two have finished, with its network on `device`, in the usual layout."""
-        network = copy.deepcopy(trainer.descent.averaged()).to(device).eval()
+        network = copy.deepcopy(trainer.averaged()).to(device).eval()
         for tensor in (*network.parameters(), *network.buffers()):
             tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
         return cls(network, trainer.pseudo_labels.cpu(), curriculum.fed, trainer.history, trainer, curriculum)

@@ -98,12 +98,18 @@ class _Read(_Stacked):
         return _floats(send(self._last[indices], device))
 
 # %% ../../nbs/internals/data/torch_datasets.ipynb #04ba65c9
+def _is_split(source: Any) -> bool:
+    """Return whether `source` is a tuple whose first item is all the pictures."""
+    first = source[0] if isinstance(source, tuple) and source else None
+    return isinstance(first, Pixels) or getattr(first, "ndim", 0) == 4
+
+
 def as_pixels(source: Any, name: str) -> Pixels:
     """Return the pictures of a tensor or a data set. No label is read. `name` is for error messages."""
     if isinstance(source, Pixels):
         return source
-    if type(source) is TensorDataset:
-        source = source.tensors[0]
+    if type(source) is TensorDataset or _is_split(source):
+        return as_pixels(getattr(source, "tensors", source)[0], name)
     if isinstance(source, Tensor):
         return _Stacked([], _checked(source.detach(), name), torch.arange(len(source)))
     can_index = hasattr(source, "__len__") and hasattr(source, "__getitem__")
@@ -120,13 +126,10 @@ def as_pixels(source: Any, name: str) -> Pixels:
 
 def as_labeled(source: Any, name: str) -> tuple[Pixels, Tensor]:
     """Return the pictures and class indices of a data set of pairs, or of a tuple (pictures, labels)."""
-    if type(source) is TensorDataset:
-        source = source.tensors[:2]
-    is_split = isinstance(source, tuple) and len(source) == 2 and getattr(source[1], "ndim", 0) == 1
-    pixels = as_pixels(source[0] if is_split else source, name)
+    pixels, source = as_pixels(source, name), source.tensors if type(source) is TensorDataset else source
     try:
         with seeded(0, _CPU):
-            given = source[1] if is_split else (source[index][1] for index in range(len(pixels)))
+            given = source[1] if _is_split(source) else (source[index][1] for index in range(len(pixels)))
             labels = torch.tensor([as_integer(label) for label in given], dtype=torch.long)
     except (TypeError, IndexError) as error:
         raise InputError(f"an item of the {name} must be a picture and a class index: {error}") from error

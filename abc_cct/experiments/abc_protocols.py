@@ -74,7 +74,7 @@ _CPU = {
         {"threshold": (0.15, 0.6), "shrinkage": (0.25, 1.5, 6)},
     ),
 }
-_PUBLISHED = {"recolor": True, "warmup": 0.15, "average_decay": 0.999}
+_PUBLISHED = {"threshold": 0.95, "recolor": True, "warmup": 0.15, "average_decay": 0.999}
 _SMOKE = Protocol(
     small_convnet, 16, 3, {"steps": 20, "labeled_batch": 4, "unlabeled_batch": 4}, {"steps": (10,)}
 )

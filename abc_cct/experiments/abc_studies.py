@@ -8,8 +8,8 @@ __all__ = ['GAPS', 'gap_rows', 'gap_runs', 'format_gaps', 'network_rows', 'forma
 # %% ../../nbs/internals/experiments/abc_studies.ipynb #76d24368
 from functools import partial
 from itertools import product
+from typing import Any
 
-from ..curriculum.training import DEFAULT_METHOD
 from ._summaries import Results, finished_runs, mean_percent, percent, seeds_at
 from .abc_protocols import Protocol, protocol_of
 from .abc_runs import CONTENDERS, measure_run
@@ -80,8 +80,8 @@ def format_network(protocol: str, results: Results, scale: str) -> str:
 
 # %% ../../nbs/internals/experiments/abc_studies.ipynb #8dda4538
 _SETS = {"smoke": ["studio"], "cpu": ["coil-100", "coil-100/printed", "eth80", "studio", "produce"]}
-_SETTINGS = {
-    "default": vars(DEFAULT_METHOD),
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "default": {},
     "published": vars(PUBLISHED)
     | {key: getattr(CONFIGS["published"], key) for key in ("warmup", "average_decay")},
 }

@@ -31,6 +31,7 @@ _CHOSEN: dict[str, dict[str, dict[str, float]]] = {
         "random": {"learning_rate": 0.06},
         "abc-angle": {"threshold": 0.65, "magnitude": 1.0, "learning_rate": 0.06},
         "abc-local": {"threshold": 0.9, "learning_rate": 0.06},
+        "abc-freematch": {"learning_rate": 0.06, "magnitude": 1.0, "decay": 0.9},
     },
     "MIRO": {
         "fixmatch": {"threshold": 0.65, "steps": 200, "learning_rate": 0.02},

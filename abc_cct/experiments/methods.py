@@ -10,6 +10,8 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from inspect import signature
+from operator import index
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -17,7 +19,7 @@ from urllib.parse import quote
 import torch
 from torch import nn
 
-from ..curriculum.training import train_abc
+from ..curriculum.training import DEFAULTS, train_abc
 from ..data.torch_datasets import as_labeled
 from ._summaries import Lead, each_percent, mean_percent
 from .harness import markdown_table
@@ -72,7 +74,7 @@ def compare_methods(
     """
     if not isinstance(seeds, Iterable):
         check_whole("seeds", seeds, 1)
-    numbers = list(seeds if isinstance(seeds, Iterable) else range(seeds))
+    numbers = [*map(index, seeds if isinstance(seeds, Iterable) else range(seeds))]
     if not (methods and numbers) or len({*numbers}) < len(numbers):
         raise InputError("a comparison needs at least one method and one seed, and no seed twice")
     plain = {"order": shared.get("order")}
@@ -80,8 +82,9 @@ def compare_methods(
         name: shared | (dict(each) if isinstance(each, Mapping) else plain | {"method": each})
         for name, each in methods.items()
     }
-    if taken := {"seed", "checkpoint", "log_dir"} & {key for entry in entries.values() for key in entry}:
-        raise InputError(f"each run gets its own {min(taken)}: give seeds, checkpoint_dir or log_dir")
+    allowed = {*signature(train_abc).parameters, *vars(DEFAULTS)} - {"network", "catalog", "pool", "settings"}
+    for key in (key for entry in entries.values() for key in entry):  # No mistake waits for earlier runs.
+        check_choice("a keyword", key, sorted(allowed - {"seed", "checkpoint", "log_dir"}))
     catalog, test = as_labeled(catalog, "catalog"), as_labeled(test, "test set")
     accuracies: dict[str, list[float]] = {str(name): [] for name in methods}
     for seed in progress(numbers, "Comparing"):
@@ -89,9 +92,10 @@ def compare_methods(
             start = network if isinstance(network, nn.Module) else network()
         for name, entry in entries.items():
             own: dict[str, Any] = dict(entry)
+            own |= {
+                key: copy.deepcopy(own[key]) for key in own.keys() & {"method", "order"}
+            }  # For their state.
             file = f"{quote(str(name), safe=' ()+,=')}, seed {seed}"
-            if "method" in own:
-                own["method"] = copy.deepcopy(own["method"])  # No run inherits another's state.
             own["log_dir"] = log_dir and Path(log_dir, file)
             own["checkpoint"] = checkpoint_dir and Path(checkpoint_dir, f"{file}.safetensors")
             accuracies[str(name)].append(train_abc(start, catalog, pool, seed=seed, **own).accuracy(test))

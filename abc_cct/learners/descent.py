@@ -132,7 +132,9 @@ class Descent(Generic[_Network]):
 
     def is_finite(self) -> bool:
         """Return whether the whole state is finite. This waits for the device."""
-        return bool(torch.stack([tensor.isfinite().all() for tensor in self._tensors()]).all())
+        masks = {*self._network.buffers()}  # An attention mask holds minus infinity.
+        checks = [(each < math.inf if each in masks else each.isfinite()).all() for each in self._tensors()]
+        return bool(torch.stack(checks).all())
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of everything that changes in training. Frozen weights are left out."""

@@ -39,7 +39,7 @@ class FixMatch:
     Strong copies keep their colors unless `recolor` is set. `magnitude` scales their turns and shifts.
     """
 
-    threshold: float = 0.95
+    threshold: float = 0.7
     weight: float = 1.0
     recolor: bool = False
     magnitude: float = 1.0
@@ -53,4 +53,4 @@ class FixMatch:
         return pseudo_label_outcome(network, batch.labeled, strong, targets, self.weight)
 
 
-PUBLISHED = FixMatch(recolor=True)
+PUBLISHED = FixMatch(threshold=0.95, recolor=True)

@@ -6,6 +6,7 @@
 __all__ = ['Features', 'TrainerConfig', 'Step', 'DivergedError', 'Trainer']
 
 # %% ../../nbs/internals/learners/trainer.ipynb #1d9f3a12
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -180,6 +181,11 @@ class Trainer(Generic[_Network]):
         if not self.descent.is_finite():
             raise DivergedError(self.descent.steps_taken)
 
+    def averaged(self) -> _Network:
+        """Return the EMA of the network in evaluation mode, or a copy of the network if no EMA is kept."""
+        network = self.descent.averaged()
+        return network if self.config.average_decay else copy.deepcopy(network).eval()
+
     @torch.no_grad()
     def evaluate(self, network: Callable[[Tensor], Tensor], pixels: Pixels) -> Tensor:
         """Run `network` on these pictures, a batch at a time, and return its outputs on the host."""
@@ -191,7 +197,7 @@ class Trainer(Generic[_Network]):
 
     def predict(self, pixels: Pixels) -> Tensor:
         """Return the averaged network's probabilities: `(pictures, classes)`."""
-        return self.evaluate(self.descent.averaged(), pixels).float().softmax(dim=1)
+        return self.evaluate(self.averaged(), pixels).float().softmax(dim=1)
 
     def scores(self) -> Tensor:
         """Return the averaged network's probabilities for the pool."""
@@ -200,7 +206,7 @@ class Trainer(Generic[_Network]):
     def features(self, pixels: Pixels | None = None) -> Tensor:
         """Return the averaged network's features of the pool, or of other `pixels`."""
         return self.evaluate(
-            partial(self._features, self.descent.averaged()), self.pool if pixels is None else pixels
+            partial(self._features, self.averaged()), self.pool if pixels is None else pixels
         )
 
     def global_distance(self) -> CosineDistance:

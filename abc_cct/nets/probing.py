@@ -7,10 +7,12 @@ __all__ = ['check_logits', 'head_input', 'fastest_layout']
 
 # %% ../../nbs/internals/nets/probing.ipynb #05adc2f5
 import copy
-from contextlib import ExitStack
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ..runtime.errors import InputError
 
@@ -29,16 +31,29 @@ def check_logits(network: nn.Module, pixels: Tensor, classes: int) -> None:
         raise InputError(f"the network must return logits of shape (pictures, {classes}), not a {given}")
 
 # %% ../../nbs/internals/nets/probing.ipynb #72ad1689
+class _LastLinear(TorchFunctionMode):
+    """Notes the input and the output's width of each linear map, whether or not it is a module."""
+
+    last: tuple[Tensor, int] | None = None
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        if func is nn.functional.linear:
+            self.last = args[0], result.shape[-1]
+        return result
+
+
 def head_input(network: nn.Module, pixels: Tensor) -> Tensor:
-    """Return the input of the last `nn.Linear` that the network runs on `pixels`: `(pictures, width)`."""
-    last: dict[str, Tensor] = {}
-    with ExitStack() as hooks:
-        for layer in (each for each in network.modules() if isinstance(each, nn.Linear)):
-            hooks.enter_context(layer.register_forward_pre_hook(lambda _, given: last.update(input=given[0])))
-        network(pixels)
-    if not last:
-        raise InputError("the network has no linear layer: give features=, a function of it and of pictures")
-    return last["input"].reshape(len(pixels), -1)
+    """Return the input of the last linear layer that the network runs on `pixels`: `(pictures, width)`."""
+    with _LastLinear() as seen:
+        logits = network(pixels)
+    if seen.last is None or seen.last[1] != logits.shape[1]:
+        raise InputError(
+            "no linear layer gives the logits: give features=, a function of network and pictures"
+        )
+    return seen.last[0].reshape(len(pixels), -1)
 
 # %% ../../nbs/internals/nets/probing.ipynb #2e73fabe
 @torch.enable_grad()

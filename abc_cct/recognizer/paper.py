@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ..curriculum.loop import Curriculum
 from ..curriculum.ranking import Ranker
 from ..curriculum.settings import CurriculumConfig
-from ..curriculum.training import DEFAULT_METHOD, DEFAULTS, curriculum_for, train_abc
+from ..curriculum.training import DEFAULTS, curriculum_for, train_abc
 from ..data.collections import Label
 from ..data.pixels import Pixels
 from ..learners.batches import Method
@@ -59,7 +59,7 @@ class PaperConfig(CurriculumConfig):
 
 CONFIGS = {
     "frozen": PaperConfig(shrinkage=1.5, fixmatch=FixMatch(threshold=0.3)),
-    "whole": PaperConfig(**vars(DEFAULTS), fixmatch=DEFAULT_METHOD),
+    "whole": PaperConfig(**vars(DEFAULTS), fixmatch=FixMatch()),
     "published": PaperConfig(),
 }
 

@@ -6,8 +6,9 @@
 __all__ = ['Dice', 'seeded']
 
 # %% ../../nbs/internals/runtime/dice.ipynb #086c443d
+import random
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -51,9 +52,13 @@ class Dice:
 # %% ../../nbs/internals/runtime/dice.ipynb #c70a641a
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed the default generators of the CPU and of `device` within the block, and restore them after it."""
+    """Within the block, seed the global generators of Python, NumPy, and PyTorch's CPU and `device`."""
     others = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(others, device_type=device.type):
+    with torch.random.fork_rng(others, device_type=device.type), ExitStack() as restoring:
+        restoring.callback(random.setstate, random.getstate())
+        restoring.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
         torch.default_generator.manual_seed(seed)
         for other in others:
             state = torch.Generator(other).manual_seed(seed).get_state()
