@@ -34,8 +34,12 @@ _CHOSEN: dict[str, dict[str, dict[str, float]]] = {
         "abc-freematch": {"learning_rate": 0.06, "magnitude": 1.0, "decay": 0.9},
     },
     "MIRO": {
+        "supervised": {"weight_decay": 0.02, "steps": 200, "learning_rate": 0.02},
         "fixmatch": {"threshold": 0.65, "steps": 200, "learning_rate": 0.02},
         "abc-global": {"threshold": 0.65, "steps": 200, "learning_rate": 0.02, "magnitude": 1.0},
+        "random": {"threshold": 0.65, "magnitude": 1.0, "learning_rate": 0.02, "steps": 200},
+        "abc-angle": {"threshold": 0.65, "magnitude": 1.0},
+        "abc-local": {"threshold": 0.65, "steps": 200, "magnitude": 1.0, "learning_rate": 0.02},
     },
     "DRINK": {
         "supervised": {"weight_decay": 0.005, "steps": 400},
@@ -49,7 +53,12 @@ _CHOSEN: dict[str, dict[str, dict[str, float]]] = {
         "fixmatch": {"threshold": 0.55, "learning_rate": 0.03, "magnitude": 1.5},
         "abc-global": {"magnitude": 1.5},
     },
-    "frozen": {},
+    "frozen": {
+        "fixmatch": {"threshold": 0.15},
+        "abc-global": {"threshold": 0.15, "shrinkage": 0.25},
+        "random": {"shrinkage": 0.25, "threshold": 0.6},
+        "supervised": {"weight_decay": 0.005, "shrinkage": 6},
+    },
 }
 
 
