@@ -10,7 +10,14 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from ._summaries import Results, finished_runs, mean_percent, percent, seeds_at
+from abc_cct.experiments._summaries import (
+    Results,
+    each_percent,
+    finished_runs,
+    mean_percent,
+    seeds_at,
+    stored_runs,
+)
 from .abc_protocols import Protocol, protocol_of
 from .abc_runs import CONTENDERS, measure_run
 from .abc_tables import Cell
@@ -79,7 +86,7 @@ def format_network(protocol: str, results: Results, scale: str) -> str:
     return str(Comparison(finished)) if finished else "not run"
 
 # %% ../../nbs/internals/experiments/abc_studies.ipynb #8dda4538
-_SETS = {"smoke": ["studio"], "cpu": ["coil-100", "coil-100/printed", "eth80", "studio", "produce"]}
+_SETS = {"smoke": ["studio"], "cpu": ["coil-100", "coil-100/printed", "eth80", "studio"]}
 _SETTINGS: dict[str, dict[str, Any]] = {
     "default": {},
     "published": vars(PUBLISHED)
@@ -88,20 +95,27 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 
 
 def default_rows(scale: str) -> Rows:
-    """Return a row for the default and for the published settings on each set."""
+    """Return the rows of the default on each set, and one seed of the published settings."""
     protocol = Protocol(small_convnet, 16) if scale == "cpu" else protocol_of("COIL-100", scale)
     return {
-        f"defaults/{case}/{name}": partial(measure_run, case, "test", protocol, "abc-global", settings)
-        for case, (name, settings) in product(_SETS[scale], _SETTINGS.items())
+        f"defaults/{case}/{name}/{seed}": partial(
+            measure_run, case, "test", protocol, "abc-global", settings | {"seed": seed}
+        )
+        for case, (name, settings), seed in product(_SETS[scale], _SETTINGS.items(), seeds_at(scale))
+        if name == "default" or seed == 0
     }
 
 
 def format_defaults(results: Results, scale: str) -> str:
-    """Return a Markdown table of each run's accuracy after the warm-up, and at its end."""
+    """Return a Markdown table of the mean accuracy after the warm-up and at the end, and each seed's gain."""
 
     def cell(row: str) -> str:
-        run = results.get(f"defaults/{row}", {})
-        return f"{percent(run['start'])} to {percent(run['accuracy'])}" if "accuracy" in run else "not run"
+        runs = [run for run in stored_runs(results, f"defaults/{row}", seeds_at(scale)) if "accuracy" in run]
+        start, end = (mean_percent([run[key] for run in runs]) for key in ("start", "accuracy"))
+        gains = each_percent([run["accuracy"] - run["start"] for run in runs])
+        return f"{start} to {end}{gains}" if runs else "not run"
 
     lines = [[case, *(cell(f"{case}/{name}") for name in _SETTINGS)] for case in _SETS[scale]]
-    return markdown_table(["From the supervised start to the end", "The default", "As published"], lines)
+    return markdown_table(
+        ["From the start to the end", "The default (each seed's gain)", "As published"], lines
+    )

@@ -40,6 +40,13 @@ _CHOSEN: dict[str, dict[str, dict[str, float]]] = {
         "random": {"threshold": 0.65, "magnitude": 1.0, "learning_rate": 0.02, "steps": 200},
         "abc-angle": {"threshold": 0.65, "magnitude": 1.0},
         "abc-local": {"threshold": 0.65, "steps": 200, "magnitude": 1.0, "learning_rate": 0.02},
+        "oracle": {"weight_decay": 0.02, "learning_rate": 0.02},
+        "rotation": {"learning_rate": 0.02, "steps": 200, "rotation": 180},
+        "lp-local": {"learning_rate": 0.02, "steps": 200},
+        "lp-global": {"neighbors": 10, "learning_rate": 0.02},
+        "pi": {"learning_rate": 0.02},
+        "vat": {"epsilon": 0.003},
+        "mixmatch": {"weight": 5},
     },
     "DRINK": {
         "supervised": {"weight_decay": 0.005, "steps": 400},
