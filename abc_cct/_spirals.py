@@ -21,7 +21,7 @@ from .data.pixels import Pixels
 from .learners.batches import Method
 from .learners.trainer import Trainer, TrainerConfig
 from .runtime.devices import choose_compute
-from .runtime.dice import Dice
+from .runtime.randomness import RandomStream
 
 # %% ../nbs/internals/learners/spirals.ipynb #6094bb75
 def _arms() -> Tensor:
@@ -57,10 +57,14 @@ class _Points(Pixels):
         return self.squares[indices]
 
     def view(
-        self, indices: Tensor, device: torch.device, change: Callable[[Tensor, Dice], Tensor], dice: Dice
+        self,
+        indices: Tensor,
+        device: torch.device,
+        change: Callable[[Tensor, RandomStream], Tensor],
+        rng: RandomStream,
     ) -> Tensor:
         is_strong = isinstance(change, partial) and change.func is augment.strong
-        return self.squares[indices] + (0.3 if is_strong else 0.03) * dice.normal(self.squares[indices])
+        return self.squares[indices] + (0.3 if is_strong else 0.03) * rng.normal(self.squares[indices])
 
 
 def spiral_trainer(method: Method, steps: int, labeled: Sequence[int] = (0,), seed: int = 0) -> Trainer[Any]:
@@ -86,7 +90,7 @@ def show_spirals(axis: Axes, trainer: Trainer[Any], title: str) -> None:
     """Draw the network's regions, the catalog as stars, and the pool colored by its pseudo-labels."""
     colors: dict[str, Any] = {"cmap": ListedColormap([BLUE, ORANGE, GREEN]), "vmin": 0, "vmax": 2}
     grid = torch.stack(torch.meshgrid([torch.linspace(-4.4, 4.4, 120)] * 2, indexing="xy"), dim=-1)
-    regions = trainer.descent.averaged()(grid).argmax(dim=-1)
+    regions = trainer.optimization.averaged()(grid).argmax(dim=-1)
     axis.imshow(regions, extent=(-4.4, 4.4, -4.4, 4.4), origin="lower", alpha=0.18, **colors)
     given = trainer.pseudo_labels
     right, wrong = given == TRUTH, (given >= 0) & (given != TRUTH)

@@ -14,13 +14,13 @@ from sklearn.metrics import roc_auc_score
 
 from abc_cct import Comparator, InputError, InputWarning
 from abc_cct.cli import main
-from abc_cct.comparison.adversarial import Players
+from abc_cct.comparison.adversarial import AdversarialNetworks
 from abc_cct.comparison.domains import Domain, Domains
 from abc_cct.comparison.pairs import ByLabel
 from abc_cct.comparison.translate import CONFIGS, CCTConfig
 from abc_cct.data.collections import read_labeled
 from abc_cct.data.turntable import draw_turntable
-from abc_cct.runtime.dice import Dice
+from abc_cct.runtime.randomness import RandomStream
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has collapsed")
 
@@ -208,13 +208,13 @@ def test_the_paper_configuration_takes_a_step_with_the_real_weights():
     trunk = config.trunk("auto", "float32")
     described, _ = trunk.describe(draw_turntable(2, views=3).pool.pictures, keep=False)
     domain = Domain(trunk.inputs(described), ByLabel(torch.tensor([0, 0, 1, 1])))
-    players = Players(
+    networks = AdversarialNetworks(
         vit := trunk.vit(), Domains(domain, domain, domain, None), config, trunk.embedder.compute
     )
-    losses = [players.discriminator_step(Dice([0]))]
-    losses += [players.classifier_step(Dice([step]), players.discriminator) for step in range(2)]
+    losses = [networks.discriminator_step(RandomStream([0]))]
+    losses += [networks.classifier_step(RandomStream([step]), networks.discriminator) for step in range(2)]
     assert torch.stack(losses).isfinite().all()
-    for network in (players.classifier, players.discriminator):
+    for network in (networks.classifier, networks.discriminator):
         branches = network.difference.branches
         assert (branches.cross_heads, len(branches.left.blocks), network.head[-1].in_features) == (2, 12, 256)
         for branch in (branches.left, branches.right):  # The gradient reached the first layer of each.

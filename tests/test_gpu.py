@@ -28,7 +28,7 @@ from abc_cct.learners.trainer import DivergedError, Trainer
 from abc_cct.learners.vat import VAT
 from abc_cct.nets.small import small_convnet
 from abc_cct.runtime.checkpoints import Checkpoint
-from abc_cct.runtime.dice import Dice
+from abc_cct.runtime.randomness import RandomStream
 from abc_cct.scenes._finder import FinderConfig
 
 DEVICES = ["cuda", "cpu"]
@@ -81,7 +81,7 @@ def test_a_mixed_precision_step_never_waits_for_the_gpu(steps_never_wait, method
         method, 12, norm=True, device="cuda", precision=precision, labeled_batch=2, unlabeled_batch=2
     )
     trainer.step(torch.arange(0))
-    first, seen = trainer.descent.live.trunk[0], set()
+    first, seen = trainer.optimization.live.trunk[0], set()
     gradients = []
     first.weight.register_hook(gradients.append)
     first.register_forward_hook(lambda _, __, out: seen.add((out.dtype, out.stride(1))))
@@ -118,7 +118,9 @@ def test_train_abc_takes_the_gpu_and_returns_to_the_callers_device(steps_never_w
 def test_augmentation_is_the_same_as_on_a_cpu():
     pixels = torch.randint(256, (64, 3, 32, 32)) / 255
     for view in (augment.weak, augment.strong):
-        assert (view(pixels.cuda(), Dice([0])).cpu() - view(pixels, Dice([0]))).abs().mean() < 1e-3
+        assert (
+            view(pixels.cuda(), RandomStream([0])).cpu() - view(pixels, RandomStream([0]))
+        ).abs().mean() < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -277,7 +279,7 @@ def test_a_planted_fault_is_caught_if_a_tensor_is_not_sent(monkeypatch, module):
 
 def test_a_planted_fault_is_caught_if_a_layer_is_left_behind():
     trainer = toy_trainer(Supervised(), 1, device="cuda")
-    trainer.descent.live.head.cpu()
+    trainer.optimization.live.head.cpu()
     with pytest.raises(RuntimeError, match="same device"):
         train(trainer)
 

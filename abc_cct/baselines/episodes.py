@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy
 from ..learners.batches import Batch, Outcome
 from ..nets.classifier import Encoder
 from ..runtime.devices import send
-from ..runtime.dice import Dice
+from ..runtime.randomness import RandomStream
 
 # %% ../../nbs/internals/baselines/episodes.ipynb #71bc3c34
 class FewShot(Encoder):
@@ -41,16 +41,16 @@ class Episodes:
     queries: int = 5
     scale: float = 0.1
 
-    def draw(self, dice: Dice) -> Tensor:
+    def draw(self, rng: RandomStream) -> Tensor:
         """Return an episode's picture indices, with a row for each class: its support, then its queries."""
         classes = self.labels.unique()
-        chosen = dice.choose(classes, min(self.ways, len(classes)))
+        chosen = rng.choose(classes, min(self.ways, len(classes)))
         members = ((self.labels == each).nonzero()[:, 0] for each in chosen)
-        return torch.stack([dice.choose(each, self.shots + self.queries) for each in members])
+        return torch.stack([rng.choose(each, self.shots + self.queries) for each in members])
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
         """Draw an episode, and return the cross-entropy on its queries."""
-        episode = self.draw(batch.labeled.dice)
+        episode = self.draw(batch.labeled.rng)
         parts = episode.split([self.shots, self.queries], dim=1)
         support, queries = (batch.labeled.at(part.flatten()).weak() for part in parts)
         numbers = torch.arange(len(episode))

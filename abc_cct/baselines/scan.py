@@ -33,7 +33,7 @@ class SCAN:
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
         """Return the loss on each unlabeled picture and a random one of its neighbors."""
         anchors = batch.unlabeled
-        choices = (anchors.dice.uniform(len(anchors.indices), 1)[:, 0] * self.neighbors.shape[1]).long()
+        choices = (anchors.rng.uniform(len(anchors.indices), 1)[:, 0] * self.neighbors.shape[1]).long()
         neighbors = anchors.at(self.neighbors[anchors.indices, choices])
         logits, theirs = together(network, anchors.view(contrastive), neighbors.view(contrastive))
         return Outcome(_scan_loss(logits, theirs, self.entropy_weight))

@@ -52,6 +52,6 @@ class LabeledPairs:
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
         """Draw pairs, and return the binary cross-entropy of whether each one matches."""
-        first, second, same = self.sampler(len(batch.labeled.indices) // 2, batch.labeled.dice)
+        first, second, same = self.sampler(len(batch.labeled.indices) // 2, batch.labeled.rng)
         logits = network(batch.labeled.at(first).weak(), batch.labeled.at(second).weak())
         return Outcome(binary_cross_entropy_with_logits(logits, send(same.float(), logits.device)))

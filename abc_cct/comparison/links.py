@@ -10,10 +10,10 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from .adversarial import Players
+from .adversarial import AdversarialNetworks
 from .domains import Domain
 from .pairs import assigned_scores
-from ..runtime.dice import Dice
+from ..runtime.randomness import RandomStream
 
 _BATCHES, _PAIRS = 4, 128
 
@@ -24,14 +24,14 @@ def _auroc(higher: Tensor, lower: Tensor) -> float:
 
 
 @torch.no_grad()
-def measure_links(run: Players, target: Domain) -> dict[str, float]:
+def measure_links(run: AdversarialNetworks, target: Domain) -> dict[str, float]:
     """Return the AUROCs `source`, `target`, `classifier` and `domain`, always on the same pairs.
 
     The argument `target` pairs held-out pictures by their true labels. Without a discriminator, the only
     AUROC is the classifier's. The result also has `logit`, the mean size of the classifier's logits.
     """
     sources, targets = (
-        [domain.batch(domain.sampler(_PAIRS, Dice([number]))) for number in range(_BATCHES)]
+        [domain.batch(domain.sampler(_PAIRS, RandomStream([number]))) for number in range(_BATCHES)]
         for domain in (run.domains.held_out, target)
     )
     with run.compute.autocast():
@@ -41,7 +41,9 @@ def measure_links(run: Players, target: Domain) -> dict[str, float]:
         if not (judge := run.discriminator):
             return measures
         on_source, on_target = (
-            torch.cat([judge(*each[:2], assigned_scores(each.same, 0, Dice([0]))) for each in batches]).T
+            torch.cat(
+                [judge(*each[:2], assigned_scores(each.same, 0, RandomStream([0]))) for each in batches]
+            ).T
             for batches in (sources, targets)
         )
     return measures | {

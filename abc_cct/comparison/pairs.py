@@ -15,16 +15,16 @@ from torch import Tensor
 
 from ..data.collections import Label
 from ..runtime.devices import send
-from ..runtime.dice import Dice
 from ..runtime.errors import first_few, warn
+from ..runtime.randomness import RandomStream
 
 # %% ../../nbs/2_cct_net/04_pairs.ipynb #6ef5e3f5
-def assigned_scores(same: Tensor, softness: float, dice: Dice) -> Tensor:
+def assigned_scores(same: Tensor, softness: float, rng: RandomStream) -> Tensor:
     """Return `(pairs, 2)` scores: for each pair a right one, and then a wrong one.
 
     `same` says which pairs match. Each score lies within `softness` of 0 or of 1.
     """
-    noise = send(softness * dice.uniform(len(same), 2), same.device)
+    noise = send(softness * rng.uniform(len(same), 2), same.device)
     return (torch.stack([same, ~same], dim=1).float() - noise).abs()
 
 # %% ../../nbs/2_cct_net/04_pairs.ipynb #2abd20c8
@@ -39,8 +39,8 @@ class Pairs(NamedTuple):
 class PairSampler(Protocol):
     """A way to draw pairs from one list of pictures."""
 
-    def __call__(self, count: int, dice: Dice) -> Pairs:
-        """Return `count` pairs. The same dice give the same pairs."""
+    def __call__(self, count: int, rng: RandomStream) -> Pairs:
+        """Return `count` pairs. The same stream gives the same pairs."""
 
 # %% ../../nbs/2_cct_net/04_pairs.ipynb #da8f6d14
 def _below(chance: Tensor, limits: Tensor | int) -> Tensor:
@@ -60,9 +60,9 @@ class ByLabel:
         self._sizes = labels[self._order].unique(return_counts=True)[1]
         self._starts = self._sizes.cumsum(0) - self._sizes
 
-    def __call__(self, count: int, dice: Dice) -> Pairs:
+    def __call__(self, count: int, rng: RandomStream) -> Pairs:
         """Return `count` pairs, of which those at even places match."""
-        chance, sizes, classes = dice.uniform(count, 4).T, self._sizes, len(self._sizes)
+        chance, sizes, classes = rng.uniform(count, 4).T, self._sizes, len(self._sizes)
         first_class = _below(chance[0], classes)
         step = torch.arange(count) % 2 * (1 + _below(chance[1], classes - 1))
         second_class = (first_class + step) % classes
@@ -84,9 +84,9 @@ class ByMates:
 
     mates: Tensor
 
-    def __call__(self, count: int, dice: Dice) -> Pairs:
+    def __call__(self, count: int, rng: RandomStream) -> Pairs:
         """Return `count` pairs. A picture counts as matching its mate, and itself if they meet by chance."""
-        chance, (pictures, choices) = dice.uniform(count, 3).T, self.mates.shape
+        chance, (pictures, choices) = rng.uniform(count, 3).T, self.mates.shape
         first, second = _below(chance[:2], pictures)
         if choices:
             second[::2] = self.mates[first, _below(chance[2], choices)][::2]

@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from .mining import mine_pairs
 from .pairs import ByLabel, PairSampler
-from ..runtime.dice import Dice
+from ..runtime.randomness import RandomStream
 from ..scoring.projection import Projection, weigh_summaries
 
 # %% ../../nbs/internals/comparison/start.ipynb #c031d683
@@ -35,7 +35,7 @@ class Start:
 
 def _calibrated(projection: Projection, directions: Tensor, labels: Tensor) -> Start:
     """Scale the cosine by a logistic regression on source pairs. Nearer never means less alike."""
-    first, second, same = ByLabel(labels)(2048, Dice([0]))
+    first, second, same = ByLabel(labels)(2048, RandomStream([0]))
     cosines = (directions[first] * directions[second]).sum(dim=1)
     if same.all() or cosines[same].mean() <= cosines[~same].mean():
         return Start(projection, 10.0, -5.0)

@@ -21,8 +21,8 @@ from ..learners.batches import Method
 from ..learners.trainer import Features, Trainer, TrainerConfig
 from ..nets.probing import check_logits, fastest_layout, head_input
 from ..runtime.devices import Compute
-from ..runtime.dice import seeded
 from ..runtime.errors import InputError
+from ..runtime.randomness import seeded
 
 _Network = TypeVar("_Network", bound=nn.Module)
 
@@ -87,7 +87,7 @@ def describe_own(
     trainer: Trainer[Any], order: object, ranker: Ranker, features: object = None
 ) -> dict[str, Any]:
     """Return what tells this trainer's network, method, pace and order from others, in JSON values."""
-    network, method = trainer.descent.averaged(), trainer.method
+    network, method = trainer.optimization.averaged(), trainer.method
     fed = _digest([ranker.order]) if isinstance(ranker, FixedOrder) else _name(order)
     return {
         "network": re.sub(r" at 0x\w+", "", repr(network)),

@@ -14,7 +14,7 @@ from torch.nn import functional
 from torchvision.transforms.v2.functional import autocontrast, equalize, rgb_to_grayscale
 
 from ..runtime.devices import send
-from ..runtime.dice import Dice
+from ..runtime.randomness import RandomStream
 
 # %% ../../nbs/internals/data/augment.ipynb #e0de2e9d
 def _maps(count: int, entries: dict[tuple[int, int], Tensor]) -> Tensor:
@@ -30,8 +30,8 @@ def _turns(degrees: Tensor) -> Tensor:
     return _maps(len(degrees), {(0, 0): cos, (0, 1): -sin, (1, 0): sin, (1, 1): cos})
 
 
-def _flips_and_crops(pixels: Tensor, dice: Dice) -> Tensor:
-    flip, *shifts = dice.uniform(len(pixels), 3).T
+def _flips_and_crops(pixels: Tensor, rng: RandomStream) -> Tensor:
+    flip, *shifts = rng.uniform(len(pixels), 3).T
     across, down = (
         ((shift * (2 * (size // 8) + 1)).floor() - size // 8) * 2 / size
         for shift, size in zip(shifts, (pixels.shape[3], pixels.shape[2]), strict=True)
@@ -51,10 +51,10 @@ def _resample(pixels: Tensor, maps: Tensor) -> Tensor:
     return functional.grid_sample(pixels, grid, padding_mode="reflection", align_corners=False)
 
 
-def weak(pixels: Tensor, dice: Dice, rotation: float = 0) -> Tensor:
+def weak(pixels: Tensor, rng: RandomStream, rotation: float = 0) -> Tensor:
     """Flip and crop `(batch, 3, height, width)` pixels, and turn them by up to `rotation` degrees."""
-    turns = _turns(rotation * (2 * dice.uniform(len(pixels), 1)[:, 0] - 1))
-    return _resample(pixels, _flips_and_crops(pixels, dice) @ turns)
+    turns = _turns(rotation * (2 * rng.uniform(len(pixels), 1)[:, 0] - 1))
+    return _resample(pixels, _flips_and_crops(pixels, rng) @ turns)
 
 # %% ../../nbs/internals/data/augment.ipynb #7934b4d0
 def _fade(pixels: Tensor, toward: Tensor, strength: Tensor) -> Tensor:
@@ -90,22 +90,22 @@ _MOVE: dict[str, Callable[[Tensor], Tensor]] = {  # These take a strength from -
 }
 
 # %% ../../nbs/internals/data/augment.ipynb #46867a55
-def _cut_out(pixels: Tensor, dice: Dice) -> Tensor:
+def _cut_out(pixels: Tensor, rng: RandomStream) -> Tensor:
     """Cutout: a gray box of up to half the width and height, anywhere."""
-    reach, x, y = send(dice.uniform(len(pixels), 3), pixels.device).T[..., None, None, None]
+    reach, x, y = send(rng.uniform(len(pixels), 3), pixels.device).T[..., None, None, None]
     down, across = (torch.linspace(0, 1, size, device=pixels.device) for size in pixels.shape[2:])
     is_inside = ((across - x).abs() < reach / 4) & ((down[:, None] - y).abs() < reach / 4)
     return pixels.masked_fill(is_inside, 0.5)
 
 
-def strong(pixels: Tensor, dice: Dice, recolor: bool = True, magnitude: float = 1) -> Tensor:
+def strong(pixels: Tensor, rng: RandomStream, recolor: bool = True, magnitude: float = 1) -> Tensor:
     """Return FixMatch's strong copies of `(batch, 3, height, width)` pixels: RandAugment, then Cutout.
 
     `recolor=False` leaves out the color operations, and `magnitude` scales the geometric ones.
     """
-    pixels, maps = pixels.clone(), _flips_and_crops(pixels, dice)
+    pixels, maps = pixels.clone(), _flips_and_crops(pixels, rng)
     for _ in range(2):
-        choices, strengths = dice.uniform(len(pixels), 2).T
+        choices, strengths = rng.uniform(len(pixels), 2).T
         choices = (choices * (len(_RECOLOR) + len(_MOVE))).floor()
         for number, change in enumerate(_RECOLOR.values() if recolor else []):
             if len(rows := (choices == number).nonzero()[:, 0]):
@@ -114,12 +114,12 @@ def strong(pixels: Tensor, dice: Dice, recolor: bool = True, magnitude: float = 
                 pixels.index_copy_(0, rows, change(pixels.index_select(0, rows), strength))
         for number, move in enumerate(_MOVE.values(), len(_RECOLOR)):
             maps[choices == number] @= move(magnitude * (2 * strengths[choices == number] - 1))
-    return _cut_out(_resample(pixels, maps), dice)
+    return _cut_out(_resample(pixels, maps), rng)
 
 # %% ../../nbs/internals/data/augment.ipynb #c1bd88da
-def contrastive(pixels: Tensor, dice: Dice) -> Tensor:
+def contrastive(pixels: Tensor, rng: RandomStream) -> Tensor:
     """Return SimCLR's augmented copies of `(batch, 3, size, size)` pixels."""
-    area, flip, x, y = dice.uniform(len(pixels), 4).T
+    area, flip, x, y = rng.uniform(len(pixels), 4).T
     side = (0.2 + 0.8 * area).sqrt()
     crops = {
         (0, 0): side * (1 - 2 * flip.round()),
@@ -128,7 +128,7 @@ def contrastive(pixels: Tensor, dice: Dice) -> Tensor:
         (1, 2): (1 - side) * (2 * y - 1),
     }
     pixels = _resample(pixels, _maps(len(pixels), crops))
-    jitter, gray, *strengths = send(dice.uniform(len(pixels), 5), pixels.device).T[..., None, None, None]
+    jitter, gray, *strengths = send(rng.uniform(len(pixels), 5), pixels.device).T[..., None, None, None]
     brightness, contrast, saturation = (1 + 0.4 * (2 * each - 1) * (jitter < 0.8) for each in strengths)
     pixels = (rgb_to_grayscale(pixels).mean((2, 3), True).lerp(pixels, contrast) * brightness).clamp(0, 1)
     return torch.lerp(rgb_to_grayscale(pixels), pixels, saturation * (gray > 0.2)).clamp(0, 1)

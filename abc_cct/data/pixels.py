@@ -23,9 +23,9 @@ from torch import Tensor
 from ._photos import by_photo
 from .images import Picture, UnreadablePictureError, letterbox
 from ..runtime.devices import decoding_threads, send
-from ..runtime.dice import Dice
 from ..runtime.errors import InputError
 from ..runtime.progress import progress
+from ..runtime.randomness import RandomStream
 
 # %% ../../nbs/internals/data/pixels.ipynb #0838ae0f
 def joint_digest(pictures: Iterable[Picture]) -> str:
@@ -64,10 +64,14 @@ class Pixels:
         return send(squares, device).permute(0, 3, 1, 2) / 255
 
     def view(
-        self, indices: Tensor, device: torch.device, change: Callable[[Tensor, Dice], Tensor], dice: Dice
+        self,
+        indices: Tensor,
+        device: torch.device,
+        change: Callable[[Tensor, RandomStream], Tensor],
+        rng: RandomStream,
     ) -> Tensor:
         """Load a batch, and return it as augmented by `change`."""
-        return change(self.load(indices, device), dice)
+        return change(self.load(indices, device), rng)
 
 # %% ../../nbs/internals/data/pixels.ipynb #34f72508
 def _scratch_array(file: IO[bytes], shape: tuple[int, ...]) -> NDArray[np.uint8]:

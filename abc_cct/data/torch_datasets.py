@@ -20,8 +20,8 @@ from torch.utils.data import IterableDataset, TensorDataset
 
 from .pixels import Pixels
 from ..runtime.devices import send
-from ..runtime.dice import seeded
 from ..runtime.errors import InputError
+from ..runtime.randomness import seeded
 
 _CPU = torch.device("cpu")
 

@@ -41,8 +41,8 @@ from ..nets.weights import find_weights
 from ..recognizer.ordering import make_order
 from ..runtime.cache import ArrayCache
 from ..runtime.devices import choose_compute
-from ..runtime.dice import seeded
 from ..runtime.errors import check_choice, complete
+from ..runtime.randomness import seeded
 
 # %% ../../nbs/internals/experiments/abc_runs.ipynb #2131e6fc
 @dataclass(frozen=True)

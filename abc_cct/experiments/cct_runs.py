@@ -40,8 +40,8 @@ from ..nets.embedding import Embedded
 from ..nets.weights import load_vit
 from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import choose_compute
-from ..runtime.dice import Dice
 from ..runtime.errors import complete
+from ..runtime.randomness import RandomStream
 
 SCALES = {
     "smoke": replace(CONFIGS["default"], size=28, head=(32,), steps=5, batch_size=8),
@@ -83,7 +83,7 @@ class HeldOut(NamedTuple):
 
     def score_pairs(self, judge: Judge) -> Figures:
         """Return the judge's accuracy and AUROC in telling matching pairs of photos from differing ones."""
-        first, second, same = ByLabel(self.truth)(min(1000, 4 * len(self.truth)), Dice([0]))
+        first, second, same = ByLabel(self.truth)(min(1000, 4 * len(self.truth)), RandomStream([0]))
         logits = judge.pair_logits(self.photos, first, second)
         return {
             "pair_accuracy": float(((logits > 0) == same).float().mean()),
@@ -206,7 +206,7 @@ def measure_single(
     others, runs = [each for each in classes if each != chosen], []
     references, read = task.labeled(UNSEEN_REFERENCES, config.seed).only([chosen]), (trunk.describe,) * 2
     target = gather_training_set(references, task.target.only([chosen]).pictures, *read)
-    for number in Dice([config.seed]).choose(torch.arange(len(others)), repeats).tolist():
+    for number in RandomStream([config.seed]).choose(torch.arange(len(others)), repeats).tolist():
         data = TranslationData(gather_training_set(task.source.only([others[number]]), [], *read), target)
         run, judge = set_up(data, trunk, config, choose_compute(training=True))
         run.train()

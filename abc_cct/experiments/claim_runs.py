@@ -24,7 +24,7 @@ from .cct_runs import REFERENCES, HeldOut, configured_way, references_for
 from .cct_tasks import load_small_task
 from .harness import Figures
 from ..runtime.devices import choose_compute
-from ..runtime.dice import Dice
+from ..runtime.randomness import RandomStream
 
 _SETTINGS: dict[str, dict[str, Any]] = {
     "code": {},
@@ -40,7 +40,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 # %% ../../nbs/internals/experiments/claim_runs.ipynb #d823d0fb
 def _shuffled(domain: Domain, pictures: int, seed: int) -> Domain:
     """The same labels, on the domain's `pictures` in a random order."""
-    order = Dice([seed]).choose(torch.arange(pictures), pictures)
+    order = RandomStream([seed]).choose(torch.arange(pictures), pictures)
     return replace(domain, inputs=lambda rows: domain.inputs(order[rows]))
 
 
@@ -50,8 +50,8 @@ def _with_source(domains: Domains) -> Domain:
     if taught is None:
         return source
 
-    def sampler(count: int, dice: Dice) -> Pairs:
-        ours, (first, second, same) = source.sampler(count, dice), taught.sampler(count, dice)
+    def sampler(count: int, rng: RandomStream) -> Pairs:
+        ours, (first, second, same) = source.sampler(count, rng), taught.sampler(count, rng)
         return Pairs(*map(torch.cat, zip(ours, (~first, ~second, same), strict=True)))
 
     def inputs(rows: Tensor) -> Tensor:
@@ -67,7 +67,7 @@ class _Contender(NamedTuple):
 
     def links(self) -> Figures:
         target = Domain(self.held_out.photos.inputs, ByLabel(self.held_out.truth))
-        return {"step": self.run.descents[0].steps_taken} | measure_links(self.run, target)
+        return {"step": self.run.optimizations[0].steps_taken} | measure_links(self.run, target)
 
     def score(self) -> Figures:
         references, classes, photos, truth = self.held_out
@@ -103,7 +103,7 @@ def _train(entered: _Contender, directly: bool = False) -> list[Figures]:
     steps, warmup = run.config.steps, run.config.warmup_steps
 
     def watch() -> None:
-        if (step := run.descents[0].steps_taken) == warmup and directly:
+        if (step := run.optimizations[0].steps_taken) == warmup and directly:
             run.domains = replace(begun, taught=_with_source(begun))
         if step == warmup or step in {steps * eighths // 8 for eighths in range(9)}:
             links.append(entered.links())
@@ -129,7 +129,7 @@ def _preferences(teacher: _Contender) -> dict[str, float]:
         Domain(teacher.held_out.photos.inputs, ByLabel(teacher.held_out.truth)),
         teacher.run.discriminator,
     )
-    first, second, same = photos.batch(photos.sampler(128, Dice([0])))
+    first, second, same = photos.batch(photos.sampler(128, RandomStream([0])))
     kinds = {
         "itself": (first, first),
         "match": (first[same], second[same]),
@@ -157,7 +157,7 @@ class _Stubborn(nn.Module):
 def _teach(pupil: _Contender, teacher: nn.Module | None) -> Figures:
     before = pupil.score()["accuracy"]
     for step in range(pupil.run.config.steps):
-        pupil.run.classifier_step(Dice([step]), teacher)
+        pupil.run.classifier_step(RandomStream([step]), teacher)
     return pupil.score() | {"before": before, "logit": pupil.links()["logit"]}
 
 

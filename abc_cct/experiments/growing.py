@@ -19,7 +19,7 @@ from .cct_tasks import class_numbers, load_task
 from .harness import Figures
 from .rival_runs import RIVALS, make_bench, train
 from ..runtime.devices import choose_compute
-from ..runtime.dice import Dice
+from ..runtime.randomness import RandomStream
 
 _COHORT, _CLASSES = 4, 28
 _STEPS = {"smoke": 2, "cpu": 400, "paper": 2000}
@@ -27,7 +27,7 @@ _STEPS = {"smoke": 2, "cpu": 400, "paper": 2000}
 # %% ../../nbs/internals/experiments/growing.ipynb #0333766c
 def _stages(task: Task) -> Iterator[Task]:
     names = sorted({*task.target.labels})
-    arrivals = Dice([0]).choose(torch.arange(len(names)), min(_CLASSES, len(names))).tolist()
+    arrivals = RandomStream([0]).choose(torch.arange(len(names)), min(_CLASSES, len(names))).tolist()
 
     def numbered(labeled: Labeled, count: int) -> Labeled:
         number: dict[Label, Label] = {names[each]: place for place, each in enumerate(arrivals[:count])}
@@ -51,7 +51,7 @@ def _grow_comparator(task: Task, scale: str, name: str, way: str) -> Iterator[Te
     for stage in _stages(task):
         data = TranslationData.read(stage.source, stage.target, [], trunk)
         run, judge = set_up(data, trunk, config, choose_compute(training=True))
-        _carry_over(networks, networks := [descent.averaged() for descent in run.descents])
+        _carry_over(networks, networks := [optimization.averaged() for optimization in run.optimizations])
         run.train()
         yield HeldOut.see(judge, stage.labeled(None if way == "ours" else REFERENCES, 0), stage.test).guesses(
             judge
@@ -63,9 +63,9 @@ def _grow_rival(task: Task, scale: str, name: str) -> Iterator[Tensor]:
     for stage in _stages(task):
         bench = make_bench(name, stage, scale).changed(steps=_STEPS[scale])
         trainer, guess = RIVALS[name].enter(bench)
-        _carry_over(earlier, [trainer.descent.live])
+        _carry_over(earlier, [trainer.optimization.live])
         train(trainer)
-        earlier = [trainer.descent.averaged()]
+        earlier = [trainer.optimization.averaged()]
         yield guess(bench.show(stage.test).pixels)
 
 

@@ -24,9 +24,9 @@ from ..data.torch_datasets import as_labeled
 from ._summaries import Lead, each_percent, mean_percent
 from .harness import markdown_table
 from ..learners.batches import Method
-from ..runtime.dice import seeded
 from ..runtime.errors import InputError, check_choice, check_whole
 from ..runtime.progress import progress
+from ..runtime.randomness import seeded
 
 # %% ../../nbs/internals/experiments/methods.ipynb #ce2666e6
 @dataclass(frozen=True)

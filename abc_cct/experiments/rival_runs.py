@@ -141,7 +141,7 @@ def _few_shot(network: type[FewShot], bench: Bench) -> Entrant:
     @torch.no_grad()
     def guess(photos: Pixels) -> Tensor:
         pixels = support.pixels.load(torch.arange(len(support.pixels)), trainer.compute.device)
-        classifier = trainer.descent.averaged().classifier(pixels, support.classes)
+        classifier = trainer.optimization.averaged().classifier(pixels, support.classes)
         return trainer.evaluate(classifier, photos).argmax(dim=1)
 
     return Entrant(trainer, guess)
@@ -154,7 +154,7 @@ def _siamese(bench: Bench, tested: Task | None = None, labels: int | None = None
 
     def guess(photos: Pixels) -> Tensor:
         known = {"references": trainer.features(references.pixels), "classes": references.classes}
-        classifier = partial(trainer.descent.averaged().class_logits, **known)
+        classifier = partial(trainer.optimization.averaged().class_logits, **known)
         return trainer.evaluate(classifier, photos).argmax(dim=1)
 
     return Entrant(trainer, guess)
@@ -312,7 +312,7 @@ def measure_rival(
             for photos, truth in (bench.show(validation.test), bench.show(tested.test))
         )
         if points:
-            parameters = sum(each.numel() for each in entrant.trainer.descent.averaged().parameters())
+            parameters = sum(each.numel() for each in entrant.trainer.optimization.averaged().parameters())
             runs[steps] |= {"curve": points.points, "parameters": frozen_parameters + parameters}
         return float(checked["accuracy"])
 

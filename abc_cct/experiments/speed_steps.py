@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision.transforms import v2
 
-from ..comparison.adversarial import LoopConfig, Players
+from ..comparison.adversarial import AdversarialNetworks, LoopConfig
 from ..comparison.domains import Domain, Domains
 from ..comparison.pairs import ByLabel
 from ..curriculum.own import own_trainer
@@ -29,7 +29,7 @@ from ..learners.trainer import TrainerConfig
 from ..nets.small import deeper_convnet, small_convnet
 from ..nets.vit import ViT, ViTConfig
 from ..runtime.devices import Compute, choose_compute, send
-from ..runtime.dice import Dice
+from ..runtime.randomness import RandomStream
 
 # %% ../../nbs/internals/experiments/speed_steps.ipynb #cb934bdb
 class _Copies(Dataset[tuple[Tensor, ...]]):
@@ -98,7 +98,7 @@ def _fixmatch_step(
         _network(network), FixMatch(0, recolor=True), *data, config, choose_compute(training=True)
     )
     if compiler:
-        trainer.descent.live.compile(backend=compiler)
+        trainer.optimization.live.compile(backend=compiler)
     return lambda: trainer.step(fed)
 
 
@@ -152,14 +152,14 @@ def _cct_step(shape: ViTConfig, config: LoopConfig, compiler: str | None) -> Cal
     compute = choose_compute(training=True)
     pixels = torch.randn(64, 3, shape.image_size, shape.image_size, device=compute.device)
     domain = Domain(lambda rows: pixels[send(rows, compute.device)], ByLabel(torch.arange(64) % 8))
-    players = Players(ViT(shape), Domains(domain, domain, domain, None), config, compute)
-    for descent in players.descents if compiler else []:
-        descent.live.compile(backend=compiler)
+    networks = AdversarialNetworks(ViT(shape), Domains(domain, domain, domain, None), config, compute)
+    for optimization in networks.optimizations if compiler else []:
+        optimization.live.compile(backend=compiler)
 
     def step() -> None:
         for number in range(config.discriminator_steps):
-            players.discriminator_step(Dice([number]))
-        players.classifier_step(Dice([0]), players.discriminator)
+            networks.discriminator_step(RandomStream([number]))
+        networks.classifier_step(RandomStream([0]), networks.discriminator)
 
     return step
 

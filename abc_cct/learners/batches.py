@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from ..data import augment
 from ..data.pixels import Pixels
-from ..runtime.dice import Dice
+from ..runtime.randomness import RandomStream
 
 # %% ../../nbs/internals/learners/batches.ipynb #9feaf8fc
 @dataclass(frozen=True)
@@ -26,17 +26,17 @@ class Sample:
     source: Pixels
     indices: Tensor
     labels: Tensor
-    dice: Dice
+    rng: RandomStream
     rotation: float = 0
 
     def at(self, indices: Tensor) -> "Sample":
         """Return a sample of other pictures from the same source, with every label set to -1."""
         return replace(self, indices=indices, labels=self.labels.new_full(indices.shape, -1))
 
-    def view(self, change: Callable[[Tensor, Dice], Tensor]) -> Tensor:
+    def view(self, change: Callable[[Tensor, RandomStream], Tensor]) -> Tensor:
         """Return a new copy of each picture, augmented by `change`: `(batch, 3, height, width)`."""
         with torch.autocast(self.labels.device.type, enabled=False):
-            return self.source.view(self.indices, self.labels.device, change, self.dice)
+            return self.source.view(self.indices, self.labels.device, change, self.rng)
 
     def weak(self) -> Tensor:
         """Return a new, weakly augmented copy of each picture."""

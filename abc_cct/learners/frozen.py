@@ -26,23 +26,23 @@ from ..nets.embedding import Embedder
 from ..runtime.blocks import in_blocks
 from ..runtime.cache import ArrayCache
 from ..runtime.devices import Compute, send
-from ..runtime.dice import Dice
 from ..runtime.errors import InputError, complete
 from ..runtime.processes import own_share
 from ..runtime.progress import progress
+from ..runtime.randomness import RandomStream
 
-_Change = Callable[[Tensor, Dice], Tensor]
+_Change = Callable[[Tensor, RandomStream], Tensor]
 _WEAK = partial(augment.weak, rotation=0)
 _CATALOG_VIEWS, _POOL_VIEWS = 16, 4
 _LENGTH = 10
 
 # %% ../../nbs/internals/learners/frozen.ipynb #37dd0269
-def _unchanged(pixels: Tensor, dice: Dice) -> Tensor:
+def _unchanged(pixels: Tensor, rng: RandomStream) -> Tensor:
     return pixels
 
 
 def _pattern(count: int, size: int) -> Tensor:
-    return Dice([0]).uniform(count * 3, size**2).view(count, 3, size, size)
+    return RandomStream([0]).uniform(count * 3, size**2).view(count, 3, size, size)
 
 
 class _Summarizer:
@@ -62,7 +62,7 @@ class _Summarizer:
         return summaries
 
     def _cache(self, change: _Change, count: int) -> ArrayCache:
-        effects = {"network": self._response, "change": change(_pattern(32, 32), Dice([0]))}
+        effects = {"network": self._response, "change": change(_pattern(32, 32), RandomStream([0]))}
         digests = {name: hashlib.sha256(each.numpy().tobytes()).hexdigest() for name, each in effects.items()}
         return ArrayCache({"views": count, **digests})
 
@@ -83,7 +83,7 @@ class _Summarizer:
 
         def views(row: int) -> Tensor:
             copies = pixels.load(torch.full((count,), row), torch.device("cpu"))
-            return change(copies, Dice([int(pixels.pictures[row].digest[:16], 16)]))
+            return change(copies, RandomStream([int(pixels.pictures[row].digest[:16], 16)]))
 
         waiting = iter(progress(missing, "Embedding augmented copies"))
         while rows := list(islice(waiting, max(1, 32 // count))):
@@ -146,10 +146,10 @@ class ViewBank(Pixels):
         """Return the features of the unchanged pictures: `(len(indices), width)`."""
         return send(self._views(_unchanged)[indices, 0], device).float()
 
-    def view(self, indices: Tensor, device: torch.device, change: _Change, dice: Dice) -> Tensor:
+    def view(self, indices: Tensor, device: torch.device, change: _Change, rng: RandomStream) -> Tensor:
         """Return, for each picture, the features of a random one of its stored augmented copies."""
         views = self._views(change)
-        picks = (dice.uniform(len(indices), 1)[:, 0] * views.shape[1]).long()
+        picks = (rng.uniform(len(indices), 1)[:, 0] * views.shape[1]).long()
         return send(views[indices, picks], device).float()
 
 

@@ -32,7 +32,7 @@ class MixMatch:
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
         """Return the loss on the blended pictures. Its soft guesses do not count as pseudo-labels."""
-        labels, dice = batch.labeled.labels, batch.unlabeled.dice
+        labels, rng = batch.labeled.labels, batch.unlabeled.rng
         views = torch.cat([batch.unlabeled.weak(), batch.unlabeled.weak()])
         with torch.no_grad(), statistics_kept(network):
             mean = network(views).softmax(dim=1).unflatten(0, (2, -1)).mean(dim=0)
@@ -40,8 +40,8 @@ class MixMatch:
         known = labels[:, None] == torch.arange(guesses.shape[1], device=labels.device)
         pixels, targets = torch.cat([batch.labeled.weak(), views]), torch.cat([known, guesses, guesses])
 
-        partners = send(dice.uniform(len(pixels), 1)[:, 0].argsort(), pixels.device)
-        shares = send(0.5 + (dice.beta(len(pixels), self.alpha) - 0.5).abs(), pixels.device)
+        partners = send(rng.uniform(len(pixels), 1)[:, 0].argsort(), pixels.device)
+        shares = send(0.5 + (rng.beta(len(pixels), self.alpha) - 0.5).abs(), pixels.device)
         logits, targets = network(_blend(pixels, partners, shares)), _blend(targets, partners, shares)
 
         labeled, weight = len(labels), self.weight * ramp(batch.progress, self.ramp_up)

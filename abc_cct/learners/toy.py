@@ -25,7 +25,7 @@ from .trainer import Trainer, TrainerConfig
 from ..nets.backbones import Backbone, Stage
 from ..nets.classifier import Classifier, Encoder
 from ..runtime.devices import choose_compute
-from ..runtime.dice import Dice
+from ..runtime.randomness import RandomStream
 
 _View: TypeAlias = Sequence[Sequence[float]]
 
@@ -34,7 +34,7 @@ _View: TypeAlias = Sequence[Sequence[float]]
 class _Script:
     views: list[_View]
     labels: Tensor
-    dice: Dice
+    rng: RandomStream
 
     def weak(self) -> Tensor:
         return torch.tensor(self.views.pop(0))
@@ -57,8 +57,8 @@ def scripted(
 ) -> tuple[nn.Module, Batch]:
     """Return a network, and a batch whose unlabeled sample gives the augmented copies `views` in turn."""
     samples: list[Any] = [
-        _Script([labeled], torch.tensor(labels), Dice([0])),
-        _Script(list(views), torch.tensor(pseudo_labels), Dice([1])),
+        _Script([labeled], torch.tensor(labels), RandomStream([0])),
+        _Script(list(views), torch.tensor(pseudo_labels), RandomStream([1])),
     ]
     return _Logarithm(), Batch(samples[0], samples[1], progress)
 
@@ -131,11 +131,11 @@ def toy_trainer(
 
 def train(trainer: Trainer[Encoder], warmup: int = 0) -> Trainer[Encoder]:
     """Take the remaining steps and return the trainer. The whole pool is fed from step `warmup` on."""
-    for step in range(trainer.descent.steps_taken, trainer.config.steps):
+    for step in range(trainer.optimization.steps_taken, trainer.config.steps):
         trainer.step(torch.arange(len(trainer.pool) * (step >= warmup)))
     return trainer
 
 
 def weights_of(trainer: Trainer[Encoder]) -> Tensor:
     """Return the weights, their average, the momenta and batch norm's statistics, as one vector."""
-    return torch.cat([tensor.flatten().float() for tensor in trainer.descent.state_dict()["tensors"]])
+    return torch.cat([tensor.flatten().float() for tensor in trainer.optimization.state_dict()["tensors"]])

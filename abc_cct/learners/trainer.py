@@ -19,22 +19,22 @@ from torch import Tensor, nn
 from ..data.pixels import Pixels
 from ..distances.cosine import CosineDistance
 from .batches import Batch, Method, Outcome, Sample
-from .descent import Descent, DescentConfig
+from .optimization import Optimization, OptimizerConfig
 from .supervised import supervised_loss
 from ..nets.classifier import Encoder, mixes_pictures
 from ..nets.probing import head_input
 from ..runtime.curves import log_step
 from ..runtime.devices import Compute, Readout, send
-from ..runtime.dice import Dice, seeded
 from ..runtime.errors import InputError, check_whole
 from ..runtime.processes import Processes
+from ..runtime.randomness import RandomStream, seeded
 
 _Network = TypeVar("_Network", bound=nn.Module, covariant=True)
 Features: TypeAlias = Callable[[Any, Tensor], Tensor]
 
 # %% ../../nbs/internals/learners/trainer.ipynb #53c089c9
 @dataclass(frozen=True)
-class TrainerConfig(DescentConfig):
+class TrainerConfig(OptimizerConfig):
     """The settings of a `Trainer`. Batch sizes count the pictures of all processes together.
 
     `rotation` is the largest angle by which a weak copy is turned, in degrees.
@@ -103,7 +103,7 @@ class Trainer(Generic[_Network]):
         self.catalog, self.pool = catalog.near(compute.device), pool.near(compute.device)
         self.labels = labels.to(compute.device)
         self.pseudo_labels = torch.full((len(pool),), -1, device=compute.device)
-        self.descent = Descent(network, config, compute, self.processes, layout)
+        self.optimization = Optimization(network, config, compute, self.processes, layout)
         self._features: Features = features or (
             type(network).features if isinstance(network, Encoder) else head_input
         )
@@ -113,13 +113,15 @@ class Trainer(Generic[_Network]):
 
     def _sample(self, source: Pixels, labels: Tensor, among: Tensor, count: int) -> tuple[Sample, Tensor]:
         """Return this process's sample, and the indices of all processes' samples on the device."""
-        dice = Dice([self.config.seed, self.descent.steps_taken, source is self.pool], self.processes)
-        chosen, share = dice.choose(among, count), self.processes.share
+        rng = RandomStream(
+            [self.config.seed, self.optimization.steps_taken, source is self.pool], self.processes
+        )
+        chosen, share = rng.choose(among, count), self.processes.share
         on_device = send(chosen, self.compute.device)
-        return Sample(source, share(chosen), labels[share(on_device)], dice, self.config.rotation), on_device
+        return Sample(source, share(chosen), labels[share(on_device)], rng, self.config.rotation), on_device
 
     def _outcome(self, fed: Tensor) -> Outcome:
-        config, network = self.config, self.descent.live
+        config, network = self.config, self.optimization.live
         everything = torch.arange(len(self.catalog))
         labeled, _ = self._sample(self.catalog, self.labels, everything, config.labeled_batch)
         if len(fed) == 0:
@@ -127,7 +129,9 @@ class Trainer(Generic[_Network]):
             loss = supervised_loss(network, labeled)
             return Outcome(loss, labeled_loss=loss)
         unlabeled, chosen = self._sample(self.pool, self.pseudo_labels, fed, config.unlabeled_batch)
-        done = (self.descent.steps_taken - self._labeled_steps) / max(1, config.steps - self._labeled_steps)
+        done = (self.optimization.steps_taken - self._labeled_steps) / max(
+            1, config.steps - self._labeled_steps
+        )
         given = self.method(network, Batch(labeled, unlabeled, done))
         outcome = Outcome(given) if isinstance(given, Tensor) else Outcome(*given)
         if outcome.pseudo_labels is not None:  # "amax" settles a picture that was drawn twice.
@@ -150,10 +154,10 @@ class Trainer(Generic[_Network]):
 
     def step(self, fed: Tensor) -> float | None:
         """Descend on one batch. Return the last step's pseudo-labeled share, if the method gives one."""
-        dice = Dice([self.config.seed, self.descent.steps_taken, 2 + self.processes.rank])
-        with seeded(dice.seed(), self.compute.device), self.compute.autocast():  # This seeds dropout.
+        rng = RandomStream([self.config.seed, self.optimization.steps_taken, 2 + self.processes.rank])
+        with seeded(rng.seed(), self.compute.device), self.compute.autocast():  # This seeds dropout.
             outcome = self._outcome(fed)
-        self.descent.step(outcome.loss)
+        self.optimization.step(outcome.loss)
         report = self._report(outcome, fed)
         self.wait()
         self._unread = len(fed), report
@@ -178,12 +182,12 @@ class Trainer(Generic[_Network]):
     def check(self) -> None:
         """Wait for the last step, and raise `DivergedError` unless all is finite."""
         self.wait()
-        if not self.descent.is_finite():
-            raise DivergedError(self.descent.steps_taken)
+        if not self.optimization.is_finite():
+            raise DivergedError(self.optimization.steps_taken)
 
     def averaged(self) -> _Network:
         """Return the EMA of the network in evaluation mode, or a copy of the network if no EMA is kept."""
-        network = self.descent.averaged()
+        network = self.optimization.averaged()
         return network if self.config.average_decay else copy.deepcopy(network).eval()
 
     @torch.no_grad()
@@ -217,7 +221,7 @@ class Trainer(Generic[_Network]):
         """Return the state of training, or raise `DivergedError` so that no non-finite one is saved."""
         self.check()
         return {
-            "descent": self.descent.state_dict(),
+            "descent": self.optimization.state_dict(),
             "pseudo_labels": self.pseudo_labels.to("cpu", copy=True),
             "labeled_steps": self._labeled_steps,
             "history": list(self.history),
@@ -225,7 +229,7 @@ class Trainer(Generic[_Network]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore the state that `state_dict` returned."""
-        self.descent.load_state_dict(state["descent"])
+        self.optimization.load_state_dict(state["descent"])
         self.pseudo_labels.copy_(state["pseudo_labels"])
         self._labeled_steps, self._unread = state["labeled_steps"], None
         self.history = [Step(*fields) for fields in state["history"]]

@@ -46,7 +46,7 @@ class VAT:
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
         """Return the supervised loss plus the divergence that the worst perturbation causes."""
         pixels = batch.unlabeled.weak()
-        target, change = self.perturbation(network, pixels, batch.unlabeled.dice.normal(pixels))
+        target, change = self.perturbation(network, pixels, batch.unlabeled.rng.normal(pixels))
         logits, changed = together(network, batch.labeled.weak(), pixels + change)
         weight = self.weight * ramp(batch.progress, self.ramp_up)
         supervised = cross_entropy(logits, batch.labeled.labels)

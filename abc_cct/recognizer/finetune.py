@@ -111,7 +111,7 @@ def fit_finetune(
     curriculum = config.curriculum(RankOnce(lambda: order), len(order), len(data.classes))
     train_resumably(curriculum, trainer, checkpoint, job)
 
-    weights = OwnWeights.of(trainer.descent.averaged().trunk, embedder.weights)
+    weights = OwnWeights.of(trainer.optimization.averaged().trunk, embedder.weights)
     tuned = Embedder(weights, embedder.size, str(embedder.compute.device), embedder.compute.precision)
     photos = [*found.pool.pictures, *views.copies, *views.unrelated]
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given above.

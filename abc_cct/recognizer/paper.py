@@ -104,7 +104,7 @@ def _warn_of_collapse(pseudo_labels: Tensor, classes: Sequence[Label]) -> None:
 
 def _as_evidence(trainer: Trainer[Classifier]) -> LinearEvidence:
     """Return the averaged head, and any whitening before it, as one linear map from summaries."""
-    network, features = trainer.descent.averaged(), trainer.features(trainer.catalog)
+    network, features = trainer.optimization.averaged(), trainer.features(trainer.catalog)
     weight, bias = network.head.weight.detach().cpu(), network.head.bias.detach().cpu()
     center = features.mean(dim=0)
     rise = ((features - center) * weight[trainer.labels.cpu()]).sum(dim=1).mean()

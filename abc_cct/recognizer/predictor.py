@@ -73,10 +73,6 @@ class Evidence:
     def _read_grid(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         return self._read(self._project(patches.flatten(0, 1))[None])
 
-    def familiarity(self, summary: Tensor) -> float:
-        """Return the share of a photo's summary that the projection explains, from 0 to 1."""
-        return float(self.projection.explained(summary))
-
 
 @dataclass(frozen=True)
 class LinearEvidence:
@@ -93,10 +89,6 @@ class LinearEvidence:
     def scores(self, summary: Tensor) -> Tensor:
         """Return the `(1, classes)` logits of one photo's `(1, channels)` summary."""
         return summary[:, -self.weight.shape[1] :].float() @ self.weight.T + self.bias
-
-    def familiarity(self, summary: Tensor) -> float:
-        """Return 1, since a head has no projection that could drop part of a photo."""
-        return 1.0
 
 
 @dataclass(frozen=True)
