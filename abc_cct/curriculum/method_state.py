@@ -123,7 +123,7 @@ class MethodState:
                 before.clear()
                 before.update(value)
             elif isinstance(holder, list | dict):
-                holder[int(last) if isinstance(holder, list) else last] = value  # type: ignore[index]
+                holder[int(last) if isinstance(holder, list) else last] = value
             elif isinstance(
                 holder, tuple | partial
             ):  # These cannot rebind, so only a tensor can have changed.

@@ -53,7 +53,8 @@ def head_input(network: nn.Module, pixels: Tensor) -> Tensor:
         raise InputError(
             "no linear layer gives the logits: give features=, a function of network and pictures"
         )
-    return seen.last[0].reshape(len(pixels), -1)
+    features: Tensor = seen.last[0]
+    return features.reshape(len(pixels), -1)
 
 # %% ../../nbs/internals/nets/probing.ipynb #2e73fabe
 @torch.enable_grad()
