@@ -49,6 +49,7 @@ lab: .venv/has-lab
 
 export: .venv/has-dev
 	$(BIN)/nbdev_export
+	cp -R nbs/internals/pages/templates abc_cct/pages/
 
 # Runs NOTEBOOKS, or all of them, and stores their outputs.
 notebooks: export

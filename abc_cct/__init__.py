@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from abc_cct.comparison.comparator import Comparator
     from abc_cct.curriculum.training import train_abc
     from abc_cct.experiments.methods import compare_methods
+    from abc_cct.learners.batches import Supervised
     from abc_cct.learners.fixmatch import FixMatch
     from abc_cct.learners.freematch import FreeMatch
-    from abc_cct.learners.supervised import Supervised
     from abc_cct.recognizer.recognizer import Recognizer
 
 _all_ = [

@@ -20,7 +20,7 @@ from typing import Any
 from .runtime.errors import InputError
 
 # In the order of --help.
-_COMMANDS = ("recognizing", "finding", "learning", "serving", "comparing", "measuring", "caching")
+_COMMANDS = ("recognizing", "saved", "comparing", "measuring")
 _STOPPED = "abc-cct: stopped: nothing that was saved is lost\n"
 
 # %% ../nbs/internals/cli.ipynb #20d79910
@@ -71,11 +71,11 @@ def _say(kind: str, message: object) -> None:
 def _run(arguments: Sequence[str] | None) -> int:
     import typer
 
-    from abc_cct._commands.shared import app
+    from abc_cct.commands.shared import app
     from abc_cct.runtime.memory import keep_freed_memory
 
     for group in _COMMANDS:
-        import_module(f"abc_cct._commands.{group}")
+        import_module(f"abc_cct.commands.{group}")
     keep_freed_memory()
     if not (sys.argv[1:] if arguments is None else arguments):
         arguments = ["--help"]

@@ -9,17 +9,15 @@ from pathlib import Path
 
 import torch
 
+from abc_cct.baselines.semi_supervised import VAT, PiModel
 from abc_cct.cli import main
 from abc_cct.comparison.adversarial import LoopConfig, Translation
-from abc_cct.comparison.toy import toy_task
 from abc_cct.curriculum.loop import Curriculum
 from abc_cct.curriculum.ranking import RankOnce, grow_bags
 from abc_cct.curriculum.schedulers import FeedOnPlateau
 from abc_cct.learners.fixmatch import FixMatch
-from abc_cct.learners.pi_model import PiModel
-from abc_cct.learners.toy import toy_trainer, train, weights_of
-from abc_cct.learners.vat import VAT
 from abc_cct.runtime.devices import choose_compute
+from abc_cct.toys import toy_task, toy_trainer, train, weights_of
 
 
 def abc(norm):

@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 
 from abc_cct import InputWarning, Recognizer
 from abc_cct.data.turntable import draw_turntable
-from abc_cct.recognizer import _memory
+from abc_cct.fast import memory as _memory
 
 BACKBONE = (
     Path(__file__).with_name("format_2") / "backbone"

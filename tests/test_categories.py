@@ -11,9 +11,8 @@ import pytest
 from PIL import Image
 from torchvision import datasets
 
-from abc_cct.data import downloads
-from abc_cct.data.categories import load_categories
-from abc_cct.data.tasks import split_classes
+from abc_cct.data import datasets as downloads
+from abc_cct.data.datasets import load_categories, split_classes
 from abc_cct.runtime.errors import InputError
 
 NAMES = list("abcdefghij")

@@ -14,9 +14,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from abc_cct import InputError, InputWarning, Recognizer
-from abc_cct.data._clips import Clip, read_frames, write_clip
+from abc_cct.data.clips import Clip, read_frames, write_clip
 from abc_cct.data.turntable import draw_turntable
-from abc_cct.learners import self_training
+from abc_cct.fast import self_training
 
 pytestmark = pytest.mark.filterwarnings("error::abc_cct.InputWarning")
 

@@ -12,11 +12,11 @@ import torch
 from abc_cct import Recognizer
 from abc_cct.data.images import Picture
 from abc_cct.data.turntable import draw_turntable
-from abc_cct.experiments._speed_serving import served, time_labels
+from abc_cct.experiments.speed_embedding import served, time_labels
 from abc_cct.nets.backbones import load_backbone
 from abc_cct.nets.vit import ViTConfig
 from abc_cct.nets.weights import random_vit
-from abc_cct.recognizer import _export
+from abc_cct.recognizer import export as _export
 from abc_cct.runtime.errors import InputError
 
 

@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from abc_cct.distances.patches import best_matches
-from abc_cct.learners.discriminant import solve
+from abc_cct.fast.discriminant import solve
+from abc_cct.fast.patches import best_matches
+from abc_cct.fast.projection import whiten_summaries
+from abc_cct.fast.self_training import SelfTrainer, SelfTrainingConfig, View
 from abc_cct.learners.learner import Learner
-from abc_cct.learners.self_training import SelfTrainer, SelfTrainingConfig, View
-from abc_cct.scoring.projection import whiten_summaries
 
 
 def test_fitting_twice_gives_the_same_projection():

@@ -24,10 +24,10 @@ from abc_cct.data.pixels import decode_pixels
 from abc_cct.data.turntable import draw_turntable
 from abc_cct.distances.keypoints import KeypointDistance
 from abc_cct.learners.fixmatch import FixMatch
-from abc_cct.learners.toy import toy_trainer
 from abc_cct.nets.embedding import Embedder, _CachedNetwork
 from abc_cct.nets.weights import find_weights
 from abc_cct.runtime.devices import choose_compute
+from abc_cct.toys import toy_trainer
 
 # Runs the command in forks of one warm process, and sends each a signal at its n-th rename or deletion.
 DYING = """

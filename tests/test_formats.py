@@ -18,7 +18,7 @@ from PIL import Image
 
 from abc_cct import Comparator, Recognizer
 from abc_cct.comparison.translate import CCTConfig
-from abc_cct.recognizer._learning import judge
+from abc_cct.recognizer.learning import judge
 
 pytestmark = pytest.mark.filterwarnings("ignore:the classifier has collapsed")
 STORED = Path(__file__).with_name("format_1")

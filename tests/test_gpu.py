@@ -13,23 +13,20 @@ from pretend_gpu import pretend_gpu
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from abc_cct import Comparator, Recognizer, train_abc
+from abc_cct.baselines.semi_supervised import VAT, GivenLabels, MixMatch, PiModel
 from abc_cct.comparison.adversarial import Translation
 from abc_cct.comparison.translate import CONFIGS
 from abc_cct.data import augment
 from abc_cct.data.turntable import draw_turntable, write_turntable
+from abc_cct.learners.batches import Supervised
 from abc_cct.learners.fixmatch import FixMatch
 from abc_cct.learners.freematch import FreeMatch
-from abc_cct.learners.label_propagation import GivenLabels
-from abc_cct.learners.mixmatch import MixMatch
-from abc_cct.learners.pi_model import PiModel
-from abc_cct.learners.supervised import Supervised
-from abc_cct.learners.toy import toy_job, toy_trainer, train, weights_of
 from abc_cct.learners.trainer import DivergedError, Trainer
-from abc_cct.learners.vat import VAT
 from abc_cct.nets.small import small_convnet
 from abc_cct.runtime.checkpoints import Checkpoint
 from abc_cct.runtime.randomness import RandomStream
-from abc_cct.scenes._finder import FinderConfig
+from abc_cct.scenes.finder import FinderConfig
+from abc_cct.toys import toy_job, toy_trainer, train, weights_of
 
 DEVICES = ["cuda", "cpu"]
 METHODS = [Supervised(), FixMatch(0.3), FreeMatch(), PiModel(), VAT(), MixMatch(), GivenLabels()]

@@ -19,7 +19,7 @@ from abc_cct import Comparator, InputError, InputWarning, Recognizer
 from abc_cct.data.collections import read_labeled, read_unlabeled
 from abc_cct.data.images import Picture
 from abc_cct.data.pixels import decode_pixels
-from abc_cct.runtime import limits
+from abc_cct.runtime import defaults
 
 
 def png(color, size=(8, 8)):
@@ -197,7 +197,7 @@ def sparse(name, size):
 
 
 def deep_folder(folder):
-    folder.joinpath(*"a" * (limits.DEPTH + 1)).mkdir(parents=True)
+    folder.joinpath(*"a" * (defaults.MAX_DEPTH + 1)).mkdir(parents=True)
     return folder
 
 
@@ -206,9 +206,9 @@ def deep_folder(folder):
     [
         (announcing(16_001), "huge.png .* 256 megapixels"),
         (announcing(60_000), "huge.png .* 256 megapixels"),
-        (sparse("big.jpg", limits.FILE_BYTES), "big.jpg .* 1 GiB"),
-        (sparse("big.csv", limits.FILE_BYTES), "big.csv.* 1 GiB"),
-        (sparse("big.zip", limits.ARCHIVE_BYTES), "big.zip .* 256 GiB"),
+        (sparse("big.jpg", defaults.MAX_FILE_BYTES), "big.jpg .* 1 GiB"),
+        (sparse("big.csv", defaults.MAX_FILE_BYTES), "big.csv.* 1 GiB"),
+        (sparse("big.zip", defaults.MAX_ARCHIVE_BYTES), "big.zip .* 256 GiB"),
         (lambda folder: with_header(write_zip(folder / "a.zip", {"a.png": "0"}), size=2**31), "100 times"),
         (lambda folder: with_header(write_zip(folder / "a.zip", {"a.png": bytes(2**26)}), size=9), "a.png"),
         (lambda folder: write_zip(folder / "a.zip", {"a/" * 33 + "a.png": ""}), "32 folders"),
@@ -300,7 +300,7 @@ def test_a_comparator_survives_a_degenerate_pool(tiny_vit, pool):
 
 def test_only_the_start_of_an_unrelated_table_is_read(tmp_path):
     layout(tmp_path, {"jam.png": None, "sales.csv": b"day,amount\n" + b"2024-05-01,3\n" * 10**4}, False)
-    os.truncate(tmp_path / "sales.csv", limits.FILE_BYTES + 1)
+    os.truncate(tmp_path / "sales.csv", defaults.MAX_FILE_BYTES + 1)
     assert len(read_unlabeled(tmp_path)) == 1 and read_labeled(tmp_path).labels == ["jam"]
 
 

@@ -12,7 +12,7 @@ import pytest
 from abc_cct import InputError, InputWarning, Recognizer
 from abc_cct.data.collections import read_labeled
 from abc_cct.data.turntable import draw_turntable
-from abc_cct.recognizer import _memory
+from abc_cct.fast import memory as _memory
 
 NAMES = ["00123", "3-4", '=thé, "<b>"']
 

@@ -10,10 +10,11 @@ import pytest
 from PIL import Image
 
 from abc_cct import InputError, InputWarning, Recognizer
-from abc_cct.data._clips import write_clip
+from abc_cct.data.clips import write_clip
 from abc_cct.data.images import Picture
 from abc_cct.data.turntable import draw_turntable, write_turntable
-from abc_cct.recognizer import _memory, _streaming
+from abc_cct.fast import memory as _memory
+from abc_cct.fast import streaming as _streaming
 
 NEW = "product-04"
 

@@ -9,8 +9,8 @@ import torch
 from abc_cct import Recognizer
 from abc_cct.data.turntable import draw_turntable
 from abc_cct.learners.fixmatch import FixMatch
-from abc_cct.learners.toy import toy_trainer, train, weights_of
 from abc_cct.runtime.devices import choose_compute, cpu_supports
+from abc_cct.toys import toy_trainer, train, weights_of
 
 ON_X86 = pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="int8 needs x86")
 NATIVE = pytest.mark.skipif(not cpu_supports("avx512_bf16"), reason="this processor would emulate bfloat16")

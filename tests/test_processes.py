@@ -13,8 +13,8 @@ import pytest
 import torch
 
 from abc_cct import Recognizer
-from abc_cct.learners.supervised import Supervised
-from abc_cct.learners.toy import toy_trainer, weights_of
+from abc_cct.learners.batches import Supervised
+from abc_cct.toys import toy_trainer, weights_of
 
 pytestmark = pytest.mark.slow
 ABC_CCT = Path(sys.executable).with_name("abc-cct")

@@ -27,7 +27,8 @@ def test_a_wheel_from_the_source_distribution_holds_the_library_and_needs_no_nbd
     subprocess.run([sys.executable, "-m", "build", "--outdir", "."], cwd=tmp_path, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         sources = {name: wheel.read(name).decode() for name in wheel.namelist()}
-    assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("abc_cct/**/*.py")} <= sources.keys()
+    files = [*ROOT.glob("abc_cct/**/*.py"), *ROOT.glob("abc_cct/pages/templates/*")]
+    assert {path.relative_to(ROOT).as_posix() for path in files} <= sources.keys()
     development_only = (
         r"^\s*(import|from) (nbdev|fastcore|execnb|playwright|pytest|IPython)|^(import|from) transformers"
     )
@@ -55,9 +56,9 @@ def test_the_quick_target_finds_what_changed_and_the_tests_that_import_it(tmp_pa
     monkeypatch.chdir(tmp_path)
     files = {
         "abc_cct/runtime/cache.py": "",
-        "abc_cct/runtime/dice.py": "",
+        "abc_cct/runtime/bundles.py": "",
         "tests/test_cache.py": "from abc_cct.runtime import cache",
-        "tests/test_dice.py": "from abc_cct.runtime.dice import Dice",
+        "tests/test_bundles.py": "from abc_cct.runtime.bundles import Format",
         "tests/test_model.py": "def test():\n    from abc_cct import Recognizer",
         "tests/test_deleted.py": "",
     }

@@ -20,7 +20,7 @@ from abc_cct import Comparator, InputError, Recognizer
 from abc_cct.curriculum.ranking import grow_bags
 from abc_cct.data.collections import read_labeled
 from abc_cct.data.images import Picture
-from abc_cct.data.manifests import Row, format_csv, parse_manifest
+from abc_cct.data.tables import Row, format_csv, parse_manifest
 from abc_cct.data.turntable import draw_turntable
 from abc_cct.distances.cosine import CosineDistance
 from abc_cct.recognizer.ordering import order_pool

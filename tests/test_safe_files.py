@@ -9,7 +9,7 @@ from PIL import Image
 
 from abc_cct import InputError, InputWarning, Recognizer
 from abc_cct.data.turntable import draw_turntable, write_turntable
-from abc_cct.scenes._finder import FinderConfig
+from abc_cct.scenes.finder import FinderConfig
 
 FIT = ["fit", "catalog.csv", "pool", "-o", "model", "--size", 28, "--precision", "float32", "--backbone"]
 

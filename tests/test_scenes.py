@@ -14,16 +14,16 @@ from PIL import Image, ImageOps
 from torchvision.ops import box_iou
 
 from abc_cct import InputError, Recognizer
-from abc_cct.data._clips import write_clip
+from abc_cct.data.clips import write_clip
 from abc_cct.data.collections import read_labeled, read_unlabeled
 from abc_cct.data.images import Picture
 from abc_cct.data.turntable import draw_turntable, write_turntable
-from abc_cct.experiments import _finding
+from abc_cct.experiments import finding as _finding
 from abc_cct.nets.embedding import Embedder
-from abc_cct.recognizer.demo import run_shelf_demo
-from abc_cct.scenes._drawn import draw_shelf
-from abc_cct.scenes._finder import Finder, FinderConfig, fit_finder
-from abc_cct.scenes._grids import PATCH, _spans
+from abc_cct.pages.demo import run_shelf_demo
+from abc_cct.scenes.drawn import draw_shelf
+from abc_cct.scenes.finder import Finder, FinderConfig, fit_finder
+from abc_cct.scenes.grids import PATCH, _spans
 
 SMALL, TINY = FinderConfig(composed=20, steps=120), FinderConfig(composed=1, steps=20)
 SURE = 0.45  # A head that is trained so briefly is less sure than a full one.
@@ -34,7 +34,7 @@ CORNERS = ["x0", "y0", "x1", "y1"]
 def shelves(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     write_turntable(draw_turntable(3, views=2), folder)
-    with patch("abc_cct.recognizer._finding.SURE", SURE):
+    with patch("abc_cct.recognizer.finding.SURE", SURE):
         assert run_shelf_demo(folder, Recognizer(), (1, 4), SMALL)["ap50_without_names"] == 1
         yield folder / "shelves"
 
@@ -171,7 +171,7 @@ def test_add_searches_its_photos_too_and_no_photo_is_searched_twice(shelves, tmp
     draw_shelf(3, 1, 2, seed=7)[0].save(photo := tmp_path / "new.png")
     model = Recognizer.load(shelves / "model").add(draw_turntable(4, views=1).catalog.take([3]), pool=photo)
     assert len(model.record_.photos) == 3 * 4 + 2
-    with patch("abc_cct.recognizer._finding._search", side_effect=AssertionError):
+    with patch("abc_cct.recognizer.finding._search", side_effect=AssertionError):
         assert model.update(photo).changes_.photos == 0
     draw_shelf(3, 1, 2, seed=8)[0].save(photo)
     assert model.update(photo).changes_.photos == 2

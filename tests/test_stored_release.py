@@ -89,7 +89,7 @@ def test_the_comparator_names_photos_as_it_did():
 
 @pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="int8 needs x86")
 def test_an_int8_model_stays_in_int8(monkeypatch):
-    monkeypatch.setattr("abc_cct.nets._int8.cpu_supports", lambda _: False)  # As where it was stored.
+    monkeypatch.setattr("abc_cct.nets.kernels.cpu_supports", lambda _: False)  # As where it was stored.
     assert_same(results(Recognizer.load(STORED / "int8")), "int8", tolerance=0.05)
     with pytest.raises(ValueError, match="was fitted in precision int8"):
         Recognizer.load(STORED / "int8", **EXACT)
@@ -98,7 +98,7 @@ def test_an_int8_model_stays_in_int8(monkeypatch):
 @pytest.mark.parametrize("kind", TRAINED)
 def test_a_checkpoint_goes_on_as_it_would_have(kind, tmp_path, monkeypatch):
     # `finetune` ends in a fresh fit of `fast`, whose copies the release made of the full-size catalog.
-    monkeypatch.setattr("abc_cct.recognizer._copies.small_copy", lambda picture, _: picture)
+    monkeypatch.setattr("abc_cct.fast.memory.small_copy", lambda picture, _: picture)
     checkpoint = shutil.copy(STORED / f"{kind}.safetensors", tmp_path)
     model = train(kind, RATES[kind] / 10, checkpoint=checkpoint, resume=True)
     assert_same(results(model), f"{kind} resumed", tolerance=0.01)
@@ -143,7 +143,7 @@ def write_inputs():
     from safetensors.torch import save_file
 
     from abc_cct.data.turntable import Product
-    from abc_cct.scenes._drawn import draw_shelf
+    from abc_cct.scenes.drawn import draw_shelf
 
     shutil.copytree(STORED.with_name("format_2") / "backbone", STORED / "vit")
     for name in ("resnet", "catalog", "pool", "later"):
@@ -179,7 +179,7 @@ def write_trained(kind):
 
 
 def write():
-    from abc_cct.scenes._finder import FinderConfig
+    from abc_cct.scenes.finder import FinderConfig
 
     write_inputs()
     stored = {name: values for kind in TRAINED for name, values in write_trained(kind).items()}

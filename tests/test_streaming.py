@@ -7,7 +7,7 @@ import pytest
 
 from abc_cct import InputError, InputWarning, Recognizer
 from abc_cct.data.turntable import draw_turntable
-from abc_cct.recognizer import _streaming
+from abc_cct.fast import streaming as _streaming
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,7 @@ ALIASES = {
     "abc_cct.recognizer.recognizer": "abc_cct.Recognizer",
     "abc_cct.comparison.comparator": "abc_cct.Comparator",
 }
-COMMANDS = ("abc_cct/cli.py", "abc_cct/_commands/")
+COMMANDS = ("abc_cct/cli.py", "abc_cct/commands/")
 
 
 def changed_files(base: str) -> list[Path]:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 
 def modules(root: Path) -> dict[Path, bytes]:
-    return {path.relative_to(root): path.read_bytes() for path in (root / "abc_cct").rglob("*.py")}
+    paths = [*root.glob("abc_cct/**/*.py"), *root.glob("abc_cct/pages/templates/*")]
+    return {path.relative_to(root): path.read_bytes() for path in paths}
 
 
 def export_faults(root: Path) -> Iterator[str]:
@@ -19,6 +20,7 @@ def export_faults(root: Path) -> Iterator[str]:
         shutil.copytree(root / "nbs", Path(scratch, "nbs"))
         shutil.copy(root / "settings.ini", scratch)
         subprocess.run([Path(sys.executable).with_name("nbdev_export")], cwd=scratch, check=True)
+        shutil.copytree(root / "nbs/internals/pages/templates", Path(scratch, "abc_cct/pages/templates"))
         fresh, stored = modules(Path(scratch)), modules(root)
     for path in sorted(stored.keys() - fresh.keys()):
         yield f"{path} has no notebook"

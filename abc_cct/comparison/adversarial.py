@@ -28,11 +28,9 @@ from .pairs import Pairs, assigned_scores
 from ..learners.optimization import AdamConfig, Optimization
 from ..learners.trainer import DivergedError
 from ..nets.vit import ViT
-from ..runtime.curves import log_step
-from ..runtime.devices import Compute, Readout
+from ..runtime.devices import Compute, Processes, Readout
 from ..runtime.errors import InputError, check_whole, warn
-from ..runtime.processes import Processes
-from ..runtime.progress import progress
+from ..runtime.progress import log_step, progress
 from ..runtime.randomness import RandomStream
 
 # %% ../../nbs/2_cct_net/07_adversarial_loop.ipynb #b67a610b

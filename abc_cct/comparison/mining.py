@@ -12,7 +12,7 @@ from torch.nn.functional import embedding_bag, normalize
 
 from .pairs import ByLabel, ByMates, PairSampler
 from ..distances.neighbors import nearest_neighbors
-from ..learners.discriminant import whitening
+from ..fast.discriminant import whitening
 
 _NEIGHBORS, _ROUNDS, _RIDGE, _SPREAD, _GROUP_SHARE = 8, 3, 0.3, 0.8, 0.8
 

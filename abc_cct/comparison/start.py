@@ -16,8 +16,8 @@ from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from .mining import mine_pairs
 from .pairs import ByLabel, PairSampler
+from ..fast.projection import Projection, weigh_summaries
 from ..runtime.randomness import RandomStream
-from ..scoring.projection import Projection, weigh_summaries
 
 # %% ../../nbs/internals/comparison/start.ipynb #c031d683
 @dataclass(frozen=True)

@@ -14,11 +14,10 @@ import torch
 
 from .adversarial import LoopConfig, Translation
 from .collapse import hold_out
-from .domains import Domain, Domains
+from .domains import Domain, Domains, Trunk, last_frozen_stage
 from .judge import Judge
 from .pairs import ByLabel, ByMates, check_disjoint
 from .start import Start, fit_start
-from .trunk import Trunk, last_frozen_stage
 from ..curriculum.resume import resumed
 from ..data.collections import Labeled
 from ..data.images import Picture

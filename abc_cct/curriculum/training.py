@@ -15,19 +15,17 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import nn
 
+from .arguments import Order, as_ranker, describe_own, own_trainer
 from .loop import Curriculum
-from .orders import Order, as_ranker
-from .own import describe_own, own_trainer
 from .resume import train_resumably
-from .runs import LiveStep, Run
-from .settings import CurriculumConfig
+from .runs import CurriculumConfig, LiveStep, Run
 from ..learners.batches import Method
 from ..learners.fixmatch import FixMatch
 from ..learners.trainer import Features, Trainer
 from ..runtime.checkpoints import Checkpoint
-from ..runtime.curves import logging_to
 from ..runtime.devices import choose_compute
 from ..runtime.errors import check_choice
+from ..runtime.progress import logging_to
 
 _Network = TypeVar("_Network", bound=nn.Module)
 

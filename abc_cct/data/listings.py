@@ -16,10 +16,9 @@ from pathlib import Path
 from unicodedata import normalize
 from urllib.parse import unquote
 
-from .archives import File, open_zip
+from .files import File, check_decoded, open_zip
 from .images import DRAWING, is_picture, stem
-from .text import check_decoded
-from ..runtime import limits
+from ..runtime import defaults
 from ..runtime.errors import InputError, first_few, warn
 
 _LITTER = re.compile(r"(^|/)(\.|(__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|System Volume Information)(/|$))")
@@ -71,8 +70,10 @@ class Listing:
 def _listed(root: Path, entries: Iterable[tuple[str, File | None]]) -> Listing:
     listing, drawings = Listing(str(root), {}, set()), []
     for name, file in entries:
-        if name.count("/") >= limits.DEPTH + bool(file):
-            raise InputError(f"{root / name} is over the limit of {limits.DEPTH} folders inside each other")
+        if name.count("/") >= defaults.MAX_DEPTH + bool(file):
+            raise InputError(
+                f"{root / name} is over the limit of {defaults.MAX_DEPTH} folders inside each other"
+            )
         if file is None:
             listing.folders.add(normalize("NFC", name))
         elif name.lower().endswith(DRAWING):

@@ -16,9 +16,9 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
 from .collections import Labeled
 from .images import Picture
-from .manifests import format_csv
 from .splits import Job
-from ..runtime.outputs import write_output
+from .tables import format_csv
+from ..runtime.files import write_output
 
 _PALETTE = ["#d1495b", "#edae49", "#00798c", "#30638e", "#f4ecd6", "#66a182", "#2e2a3b", "#e07a2f"]
 _BACKDROP = "#c9ccd1"

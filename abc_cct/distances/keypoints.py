@@ -21,9 +21,8 @@ from torch import Tensor
 
 from ..data.images import Picture, UnreadablePictureError
 from ..runtime.cache import ArrayCache
-from ..runtime.devices import cpu_supports, decoding_threads
+from ..runtime.devices import cpu_supports, decoding_threads, own_share
 from ..runtime.errors import check_choice, warn
-from ..runtime.processes import own_share
 from ..runtime.progress import progress
 
 _DETECTORS: dict[str, Any] = {"akaze": cv2.AKAZE, "sift": cv2.SIFT, "kaze": cv2.KAZE, "orb": cv2.ORB}

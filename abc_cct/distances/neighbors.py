@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..runtime.blocks import in_blocks
+from ..runtime.devices import in_blocks
 from ..runtime.progress import progress
 
 _MOST_FOR_EXACT, _PROBES = 20_000, 8

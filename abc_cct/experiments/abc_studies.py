@@ -10,7 +10,12 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from abc_cct.experiments._summaries import (
+from .abc_runs import CONTENDERS, Protocol, measure_run, protocol_of
+from .abc_tables import Cell
+from .abc_tuning import TUNED, case_of, tuned_settings
+from .harness import Figures, Rows, markdown_table
+from .methods import Comparison
+from abc_cct.experiments.summaries import (
     Results,
     each_percent,
     finished_runs,
@@ -18,12 +23,6 @@ from abc_cct.experiments._summaries import (
     seeds_at,
     stored_runs,
 )
-from .abc_protocols import Protocol, protocol_of
-from .abc_runs import CONTENDERS, measure_run
-from .abc_tables import Cell
-from .abc_tuning import TUNED, case_of, tuned_settings
-from .harness import Figures, Rows, markdown_table
-from .methods import Comparison
 from ..learners.fixmatch import PUBLISHED
 from ..nets.small import small_convnet
 from ..recognizer.paper import CONFIGS

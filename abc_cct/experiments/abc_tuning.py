@@ -9,10 +9,9 @@ __all__ = ['TUNED', 'tuned_settings', 'case_of', 'rows', 'best_settings', 'forma
 from functools import partial
 from typing import Any
 
-from ._summaries import Results, percent
-from .abc_protocols import protocol_of, source_of
-from .abc_runs import CONTENDERS, RUN_SETTINGS, measure_run
+from .abc_runs import CONTENDERS, RUN_SETTINGS, measure_run, protocol_of, source_of
 from .harness import Rows, markdown_table
+from .summaries import Results, percent
 
 # %% ../../nbs/internals/experiments/abc_tuning.ipynb #615a5a3f
 _MAIN = ["supervised", "fixmatch", "abc-global", "random", "abc-angle", "abc-local"]

@@ -19,12 +19,12 @@ from ..data.splits import Job
 from ..distances.cosine import CosineDistance
 from .cases import load_case
 from .harness import Figures, Rows, score_predictor
-from ..learners.discriminant import solve
-from ..learners.self_training import SelfTrainingConfig
+from ..fast.discriminant import solve
+from ..fast.predictor import Evidence, Predictor
+from ..fast.recipe import FastConfig, fit_fast
+from ..fast.self_training import SelfTrainingConfig
+from ..fast.views import Views, read_views
 from ..nets.embedding import Embedder
-from ..recognizer.fast import FastConfig, fit_fast
-from ..recognizer.predictor import Evidence, Predictor
-from ..recognizer.views import Views, read_views
 
 # %% ../../nbs/internals/experiments/ablation.ipynb #004079bb
 @dataclass(frozen=True)

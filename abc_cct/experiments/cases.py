@@ -12,9 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from ..data.categories import load_categories
 from ..data.collections import Label, Labeled, read_unlabeled
-from ..data.datasets import data_folder, load_dataset
+from ..data.datasets import data_folder, load_categories, load_dataset
 from ..data.splits import LABEL_ANGLES, Job, label_from
 from ..data.turntable import draw_turntable
 from ..runtime.errors import check_choice

@@ -26,16 +26,14 @@ from torch.nn.functional import normalize
 from ..data.collections import Label, Labeled
 from ..data.images import Picture
 from ..data.splits import Job
+from ..fast.predictor import Prediction, Predictor
 from ..nets.embedding import Embedder
-from ..recognizer.predictor import Prediction, Predictor
+from ..recognizer.metrics import evaluation, reliability
 from ..runtime.cache import cache_folder
-from ..runtime.curves import logging_to
-from ..runtime.devices import choose_compute
+from ..runtime.devices import choose_compute, count_processes
 from ..runtime.errors import InputError
 from ..runtime.files import check_writable, write_atomically
-from ..runtime.processes import count_processes
-from ..scoring.calibration import reliability
-from ..scoring.metrics import evaluation
+from ..runtime.progress import logging_to
 
 Figures: TypeAlias = dict[str, Any]
 Rows: TypeAlias = Mapping[str, Callable[[], Figures]]

@@ -11,25 +11,23 @@ from functools import partial
 
 import torch
 
-from ..comparison.grouping import ComparatorDistance
-from ..comparison.judge import Judge
-from ..comparison.references import class_logits
+from ..comparison.judge import ComparatorDistance, Judge, class_logits
 from ..comparison.translate import CCTConfig, TranslationData, set_up
 from ..curriculum.ranking import FixedOrder, grow_bags
 from ..data.collections import Label, Labeled
 from ..data.images import Picture
 from ..distances.cosine import CosineDistance
 from ..distances.sets import Distance
-from ._summaries import Results, percent
 from .cases import load_case
 from .cct_runs import SCALES
-from .curves import clock
 from .harness import Figures, Rows, markdown_table, predictions, score_predictor
+from .summaries import Results, percent
+from .timing import clock
+from ..fast.predictor import Prediction
+from ..fast.recipe import FastConfig, fit_fast
+from ..fast.views import Views, read_views
 from ..learners.training_set import TrainingSet, gather_training_set
 from ..nets.embedding import Embedded, Embedder
-from ..recognizer.fast import FastConfig, fit_fast
-from ..recognizer.predictor import Prediction
-from ..recognizer.views import Views, read_views
 from ..runtime.devices import choose_compute
 from ..runtime.errors import complete
 

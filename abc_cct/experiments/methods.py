@@ -20,9 +20,9 @@ import torch
 from torch import nn
 
 from ..curriculum.training import DEFAULTS, train_abc
-from ..data.torch_datasets import as_labeled
-from ._summaries import Lead, each_percent, mean_percent
+from ..data.pixels import as_labeled
 from .harness import markdown_table
+from .summaries import Lead, each_percent, mean_percent
 from ..learners.batches import Method
 from ..runtime.errors import InputError, check_choice, check_whole
 from ..runtime.progress import progress

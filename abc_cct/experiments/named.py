@@ -11,33 +11,25 @@ from dataclasses import dataclass
 from functools import partial
 
 from abc_cct.experiments import (
-    _answers,
-    _clips,
-    _finding,
-    _large_pools,
-    _small_jobs,
-    abc_figures,
-    abc_jobs,
     abc_studies,
     abc_tables,
     abc_tuning,
-    abc_verdict,
     ablation,
     accuracy,
     cct_claim,
-    cct_figures,
     cct_tables,
     cct_verdict,
     comparing,
-    finetuning,
+    finding,
     joining,
+    large_pools,
     living,
     peers,
+    recipes,
     speed,
-    speed_table,
 )
-from ._summaries import Results
 from .harness import Rows
+from .summaries import Results
 from ..runtime.errors import check_choice
 
 # %% ../../nbs/internals/experiments/named.ipynb #70351aca
@@ -54,23 +46,23 @@ class Experiment:
 _EVERY_SCALE = ("smoke", "cpu", "paper")
 _EXPERIMENTS = {
     "accuracy": Experiment(accuracy.rows, "accuracy"),
-    "small-jobs": Experiment(_small_jobs.rows, "small-jobs", summary=_small_jobs.format_results),
+    "small-jobs": Experiment(accuracy.small_job_rows, "small-jobs", summary=accuracy.format_small_jobs),
     "ablation": Experiment(ablation.rows, "ablation"),
     "peers": Experiment(peers.rows, "peers"),
-    "speed": Experiment(speed.rows, "speed", _EVERY_SCALE, speed_table.format_results),
+    "speed": Experiment(speed.rows, "speed", _EVERY_SCALE, speed.format_results),
     "living": Experiment(living.rows, "living"),
-    "answers": Experiment(_answers.rows, "answers"),
-    "finetuning": Experiment(finetuning.rows, "finetuning", _EVERY_SCALE),
-    "clips": Experiment(_clips.rows, "clips"),
-    "large-pools": Experiment(_large_pools.rows, "large-pools", summary=_large_pools.format_results),
+    "answers": Experiment(living.answer_rows, "answers"),
+    "finetuning": Experiment(recipes.finetuning_rows, "finetuning", _EVERY_SCALE),
+    "clips": Experiment(accuracy.clip_rows, "clips"),
+    "large-pools": Experiment(large_pools.rows, "large-pools", summary=large_pools.format_results),
     "abc-tuning": Experiment(abc_tuning.rows, "abc-tuning", _EVERY_SCALE, abc_tuning.format_results),
     "comparing": Experiment(comparing.rows, "cct", _EVERY_SCALE, comparing.format_results),
     **{
         f"abc-table{number}": Experiment(table.rows, "abc", _EVERY_SCALE, table.format)
         for number, table in abc_tables.TABLES.items()
     },
-    "abc-figure5": Experiment(abc_figures.curve_rows, "abc", _EVERY_SCALE, abc_figures.format_curves),
-    "abc-figure6": Experiment(abc_figures.keypoint_rows, "abc", _EVERY_SCALE),
+    "abc-figure5": Experiment(abc_tables.curve_rows, "abc", _EVERY_SCALE, abc_tables.format_curves),
+    "abc-figure6": Experiment(abc_tables.keypoint_rows, "abc", _EVERY_SCALE),
     "abc-gap": Experiment(abc_studies.gap_rows, "abc", summary=abc_studies.format_gaps),
     "abc-defaults": Experiment(abc_studies.default_rows, "abc", summary=abc_studies.format_defaults),
     **{
@@ -82,8 +74,8 @@ _EXPERIMENTS = {
         )
         for each in ("deeper", "frozen")
     },
-    "abc-jobs": Experiment(abc_jobs.rows, "abc-jobs", summary=abc_jobs.format_results),
-    "abc": Experiment(abc_verdict.rows, "abc", _EVERY_SCALE, abc_verdict.format_results),
+    "abc-jobs": Experiment(recipes.paper_rows, "abc-jobs", summary=recipes.format_paper),
+    "abc": Experiment(abc_tables.rows, "abc", _EVERY_SCALE, abc_tables.format_results),
     **{
         f"cct-table{number}": Experiment(
             partial(cct_tables.table_rows, number),
@@ -94,12 +86,12 @@ _EXPERIMENTS = {
         for number in cct_tables.TABLES
     },
     "cct-figure2": Experiment(
-        cct_figures.convergence_rows, "cct-tables", _EVERY_SCALE, cct_figures.format_convergence
+        cct_verdict.convergence_rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_convergence
     ),
-    "cct-figure3": Experiment(cct_figures.growth_rows, "cct-tables", _EVERY_SCALE, cct_figures.format_growth),
+    "cct-figure3": Experiment(cct_verdict.growth_rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_growth),
     "cct-claim": Experiment(cct_claim.rows, "cct-claim", _EVERY_SCALE, cct_claim.format_results),
     "cct": Experiment(cct_verdict.rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_results),
-    "finding": Experiment(_finding.rows, "finding", summary=_finding.format_results),
+    "finding": Experiment(finding.rows, "finding", summary=finding.format_results),
     "joining": Experiment(joining.rows, "joining", summary=joining.format_results),
 }
 

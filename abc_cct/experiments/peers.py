@@ -22,12 +22,12 @@ from torch.nn.functional import normalize
 
 from .cases import load_case
 from .harness import Figures, Rows
+from ..fast.projection import whiten_summaries
 from ..learners.training_set import embed_training_set
 from ..nets.embedding import Embedder
 from ..nets.weights import load_vit
+from ..recognizer.metrics import evaluation
 from ..runtime.errors import warn
-from ..scoring.metrics import evaluation
-from ..scoring.projection import whiten_summaries
 
 # %% ../../nbs/internals/experiments/peers.ipynb #28820e07
 def _nearest(catalog: Tensor, labels: Tensor, unlabeled: Tensor) -> Any:

@@ -17,35 +17,35 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
-from ..baselines.adapter import Adapted
-from ..baselines.cnaps import SimpleCNAPS
-from ..baselines.episodes import Episodes, FewShot
-from ..baselines.neck import LENGTH, Centered
-from ..baselines.protonet import ProtoNet
-from ..baselines.scan import SCAN, SelfLabeling
-from ..baselines.siamese import LabeledPairs, Siamese
-from ..baselines.simclr import Projector, SimCLR
+from ..baselines.adapters import LENGTH, Adapted, Centered
+from ..baselines.few_shot import Episodes, FewShot, LabeledPairs, ProtoNet, Siamese, SimpleCNAPS
+from ..baselines.self_supervised import SCAN, Projector, SelfLabeling, SimCLR
+from ..baselines.semi_supervised import MixMatch
 from ..comparison.pairs import ByLabel
 from ..curriculum.loop import Curriculum
 from ..curriculum.ranking import FixedOrder
 from ..curriculum.schedulers import EvenInterval
 from ..data.collections import Labeled
+from ..data.datasets import Task
 from ..data.images import Picture
 from ..data.pixels import Pixels, decode_pixels
-from ..data.tasks import Task
 from ..distances.neighbors import nearest_neighbors
-from .cct_runs import FOR_TABLES, SCALES, UNSEEN_REFERENCES
-from .cct_tasks import class_numbers, load_small_task, score_groups, score_guesses
-from .curves import CURVE_PICTURES, Curve, embedding_seconds
+from abc_cct.experiments.cct_runs import (
+    FOR_TABLES,
+    SCALES,
+    UNSEEN_REFERENCES,
+    class_numbers,
+    load_small_task,
+    score_groups,
+    score_guesses,
+)
 from .harness import Figures
-from ..learners.batches import Method
+from .timing import CURVE_PICTURES, Curve, embedding_seconds
+from ..learners.batches import Method, Supervised
 from ..learners.fixmatch import PUBLISHED
 from ..learners.frozen import ViewBank, output_bank
-from ..learners.mixmatch import MixMatch
-from ..learners.supervised import Supervised
 from ..learners.trainer import Trainer, TrainerConfig
-from ..nets.backbones import Backbone, load_backbone
-from ..nets.classifier import Classifier, Encoder
+from ..nets.backbones import Backbone, Classifier, Encoder, load_backbone
 from ..nets.embedding import Embedder
 from ..nets.weights import find_weights, random_weights
 from ..runtime.devices import choose_compute

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from .batches import Batch, Outcome, Sample, together
-from ..nets.classifier import mixes_pictures
+from ..nets.backbones import mixes_pictures
 
 # %% ../../nbs/1_abc/02_fixmatch.ipynb #83c7180a
 def pseudo_label_outcome(

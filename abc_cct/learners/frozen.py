@@ -20,14 +20,11 @@ from ..data import augment
 from ..data.images import Picture
 from ..data.pixels import Pixels, decode_pixels
 from .training_set import TrainingSet
-from ..nets.backbones import Backbone
-from ..nets.classifier import Classifier, Encoder
+from ..nets.backbones import Backbone, Classifier, Encoder
 from ..nets.embedding import Embedder
-from ..runtime.blocks import in_blocks
 from ..runtime.cache import ArrayCache
-from ..runtime.devices import Compute, send
+from ..runtime.devices import Compute, in_blocks, own_share, send
 from ..runtime.errors import InputError, complete
-from ..runtime.processes import own_share
 from ..runtime.progress import progress
 from ..runtime.randomness import RandomStream
 

@@ -16,9 +16,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from ..runtime.devices import Compute
+from ..runtime.devices import Compute, Processes
 from ..runtime.errors import InputError, check_whole
-from ..runtime.processes import Processes
 
 _Network = TypeVar("_Network", bound=nn.Module)
 

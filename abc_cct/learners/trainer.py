@@ -18,15 +18,13 @@ from torch import Tensor, nn
 
 from ..data.pixels import Pixels
 from ..distances.cosine import CosineDistance
-from .batches import Batch, Method, Outcome, Sample
+from .batches import Batch, Method, Outcome, Sample, supervised_loss
 from .optimization import Optimization, OptimizerConfig
-from .supervised import supervised_loss
-from ..nets.classifier import Encoder, mixes_pictures
+from ..nets.backbones import Encoder, mixes_pictures
 from ..nets.probing import head_input
-from ..runtime.curves import log_step
-from ..runtime.devices import Compute, Readout, send
+from ..runtime.devices import Compute, Processes, Readout, send
 from ..runtime.errors import InputError, check_whole
-from ..runtime.processes import Processes
+from ..runtime.progress import log_step
 from ..runtime.randomness import RandomStream, seeded
 
 _Network = TypeVar("_Network", bound=nn.Module, covariant=True)

@@ -22,18 +22,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from ..data._photos import by_photo
-from ..data.clutter import clutter
-from ..data.images import Picture, UnreadablePictureError, letterbox
-from ._int8 import in_bytes
+from ..data.images import Picture, UnreadablePictureError, by_photo, clutter, letterbox
 from .backbones import Backbone, load_backbone
-from .fused import fuse_blocks
+from .kernels import fuse_blocks, in_bytes
 from .weights import OwnWeights, Weights, find_weights
 from ..runtime.cache import ArrayCache
 from ..runtime.defaults import DEFAULT_BACKBONE
-from ..runtime.devices import Compute, choose_compute, decoding_threads
+from ..runtime.devices import Compute, choose_compute, decoding_threads, own_share
 from ..runtime.errors import InputError, check_choice
-from ..runtime.processes import own_share
 from ..runtime.progress import progress
 
 # %% ../../nbs/internals/nets/embedding.ipynb #b7f68565

@@ -14,16 +14,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..data.collections import Label
-from ..distances.patches import choose_parts
-from ..learners._along_clips import neighboring_frames
-from ..learners.discriminant import Discriminant
-from ..learners.self_training import SelfTrainer, SelfTrainingConfig, View
+from ..fast.along_clips import neighboring_frames
+from ..fast.discriminant import Discriminant
+from ..fast.patches import choose_parts
+from ..fast.predictor import Evidence, LinearEvidence, Predictor
+from ..fast.recipe import FastConfig, feed_pool
+from ..fast.record import Record, make_record, portable_names
+from ..fast.self_training import SelfTrainer, SelfTrainingConfig, View
+from ..fast.views import patch_tokens
 from ..learners.training_set import TrainingSet
 from ..nets.embedding import Embedded, Embedder
-from .fast import FastConfig, feed_pool
-from .predictor import Evidence, LinearEvidence, Predictor
-from .record import Record, make_record, portable_names
-from .views import patch_tokens
 from ..runtime.errors import InputError, warn
 
 _AXES = 4

@@ -16,26 +16,24 @@ from torch import Tensor, nn
 
 from ..curriculum.ranking import RankOnce
 from ..curriculum.resume import train_resumably
+from ..curriculum.runs import CurriculumConfig, OnTime
 from ..curriculum.schedulers import EvenInterval, FeedOnPlateau, Scheduler
-from ..curriculum.settings import CurriculumConfig, OnTime
 from ..data.collections import Labeled
 from ..data.images import Picture
+from ..fast.predictor import Evidence, Predictor
+from ..fast.projection import Projection
+from ..fast.recipe import fit_fast
+from ..fast.record import Record
+from ..fast.views import read_views
 from ..learners.fixmatch import PUBLISHED
 from ..learners.trainer import Trainer
 from ..learners.training_set import decode_training_set
-from ..nets.backbones import load_backbone
-from ..nets.classifier import Classifier
+from ..nets.backbones import Classifier, load_backbone
 from ..nets.embedding import Embedder
 from ..nets.weights import OwnWeights
-from .fast import fit_fast
-from .predictor import Evidence, Predictor
-from .record import Record
-from .views import read_views
 from ..runtime.checkpoints import Checkpoint
-from ..runtime.devices import Compute
+from ..runtime.devices import Compute, Processes
 from ..runtime.errors import InputWarning, warn
-from ..runtime.processes import Processes
-from ..scoring.projection import Projection
 
 # %% ../../nbs/internals/recognizer/finetune.ipynb #17d4ced3
 class _Neck(nn.Module):

@@ -17,12 +17,12 @@ from ..data.images import Picture, UnreadablePictureError
 from ..distances.angle import AngleDistance
 from ..distances.cosine import CosineDistance
 from ..distances.keypoints import KeypointDistance
-from ..distances.patches import PatchDistance
 from ..distances.sets import Distance
+from ..fast.patches import PatchDistance
+from ..fast.projection import whiten_summaries
+from ..fast.views import project_patches
 from ..nets.embedding import Embedder
-from .views import project_patches
 from ..runtime.errors import check_choice, warn
-from ..scoring.projection import whiten_summaries
 
 # %% ../../nbs/internals/recognizer/ordering.ipynb #944088bb
 def _learned_distance(name: str, catalog: list[Picture], pool: list[Picture], embedder: Embedder) -> Distance:

@@ -14,21 +14,20 @@ from torch import Tensor, nn
 
 from ..curriculum.loop import Curriculum
 from ..curriculum.ranking import Ranker
-from ..curriculum.settings import CurriculumConfig
+from ..curriculum.runs import CurriculumConfig
 from ..curriculum.training import DEFAULTS, curriculum_for, train_abc
 from ..data.collections import Label
 from ..data.pixels import Pixels
+from ..fast.predictor import LinearEvidence, Predictor
+from ..fast.record import Record, make_record
 from ..learners.batches import Method
 from ..learners.fixmatch import PUBLISHED, FixMatch
 from ..learners.frozen import freeze
 from ..learners.trainer import Trainer
 from ..learners.training_set import TrainingSet
-from ..nets.backbones import Backbone, load_backbone
-from ..nets.classifier import Classifier
+from ..nets.backbones import Backbone, Classifier, load_backbone
 from ..nets.weights import OwnWeights, Weights
 from .ordering import make_order
-from .predictor import LinearEvidence, Predictor
-from .record import Record, make_record
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.devices import Compute
 from ..runtime.errors import InputError, check_choice, warn

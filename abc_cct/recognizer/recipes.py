@@ -16,27 +16,27 @@ from typing import Any
 
 import numpy as np
 
-from ..curriculum.orders import CheckedRanker, check_distance
+from ..curriculum.arguments import CheckedRanker, check_distance
 from ..curriculum.ranking import Ranker, RankOnce, grow_bags
 from ..data.collections import Labeled
 from ..data.images import Picture
 from ..distances.sets import Distance
+from ..fast.decision import check_choices
+from ..fast.memory import Memory, remember
+from ..fast.predictor import Predictor
+from ..fast.recipe import FastConfig, fit_fast
+from ..fast.record import Record
+from ..fast.streaming import split_pool, stream_pool
+from ..fast.views import _recall, read_views
 from ..learners.training_set import TrainingSet, decode_training_set, embed_training_set
 from ..nets.backbones import load_backbone
 from ..nets.embedding import Embedder
 from ..nets.identity import BackboneIdentity
 from ..nets.weights import find_weights, random_weights
-from ._memory import Memory, remember
-from ._streaming import split_pool, stream_pool
-from .decision import check_choices
-from .fast import FastConfig, fit_fast
 from .finetune import FinetuneConfig, fit_finetune
 from .paper import CONFIGS, PaperConfig, fit_paper
-from .predictor import Predictor
-from .record import Record
 from .storage import Model
 from .thumbnails import illustrated
-from .views import _recall, read_views
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.defaults import DEFAULT_BACKBONE, PAPER_BACKBONE, PAPER_SIZE
 from ..runtime.devices import choose_compute

@@ -21,28 +21,26 @@ from ..curriculum.ranking import Ranker
 from ..data.collections import Label, Labeled, Source, read_labeled, read_unlabeled
 from ..data.images import Picture, UnreadablePictureError
 from ..distances.sets import Distance
-from ..learners._job import read_job, stills
+from ..fast.decision import Decision
+from ..fast.predictor import Prediction
+from ..fast.record import Record
+from ..learners.training_set import read_job, stills
 from ..nets.identity import BackboneIdentity
-from ._answers import Answers, _check_not_answers, read_answers
-from ._finding import find_products, later_pool, learn_scenes
-from ._learning import memory_of
-from ._questions import Questions, ask
-from ._results import weighted_accuracy
-from ._updating import update_model
-from .decision import Decision
-from .diagnosis import Diagnosis, diagnose, try_model
-from .predictor import Prediction
+from ..pages.diagnosis import Diagnosis, diagnose, try_model
+from ..pages.questions import Questions, ask
+from .answers import Answers, _check_not_answers, read_answers
+from .finding import find_products, later_pool, learn_scenes
+from .learning import memory_of
+from .metrics import weighted_accuracy
 from .recipes import Recipe
-from .record import Record
-from .revision import add_to_model, remove_from_model
 from .storage import Model, check_replaceable, load_model, save_model
-from ..runtime.bundles import stamp_of
+from .updating import add_to_model, remove_from_model, update_model
+from ..runtime.bundles import Estimator, stamp_of
 from ..runtime.checkpoints import checkpoint_at
-from ..runtime.curves import logging_to
+from ..runtime.devices import is_first_process
 from ..runtime.errors import InputError, warn
-from ..runtime.estimator import Estimator
-from ..runtime.processes import is_first_process
-from ..scenes._finder import FinderConfig
+from ..runtime.progress import logging_to
+from ..scenes.finder import FinderConfig
 from ..scenes.found import Scene
 
 if TYPE_CHECKING:
@@ -256,7 +254,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         return float(self.evaluate(photos, labels)["accuracy"])
 
     def diagnose(self, photos: Source | None = None, labels: Iterable[Any] | None = None) -> Diagnosis:
-        """Return what the report shows, for `abc_cct.recognizer.figures`. Labeled photos are optional."""
+        """Return what the report shows, for `abc_cct.pages.figures`. Labeled photos are optional."""
         model, labeled = self._fitted(), None if photos is None else read_labeled(photos, labels)
         return diagnose(model, labeled, self._embedder)
 
@@ -264,20 +262,20 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         self, path: str | os.PathLike[str], photos: Source | None = None, labels: Iterable[Any] | None = None
     ) -> None:
         """Write one HTML page on what was learned and what to do next. An edited one is never replaced."""
-        from abc_cct.recognizer.report import check_report_path, write_report
+        from abc_cct.pages.report import check_report_path, write_report
 
         check_report_path(path := Path(path).expanduser())
         write_report(self.diagnose(photos, labels), path)
 
     def export(self, path: str | os.PathLike[str]) -> float:
         """Write one ONNX file, after checking it. Return the largest error of a probability in the check."""
-        from abc_cct.recognizer._export import export_model
+        from abc_cct.recognizer.export import export_model
 
         return export_model(self._fitted(), Path(path).expanduser())
 
     def explain(self, photo: Source) -> "Figure":
         """Return a figure of one photo, its likeliest products, and the parts of it that speak for each."""
-        from abc_cct.recognizer.explanation import plot_explanation
+        from abc_cct.pages.figures import plot_explanation
 
         if len(pictures := read_unlabeled(photo)) != 1:
             raise InputError(f"explain takes one photo, not {len(pictures)}")
@@ -328,7 +326,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     def _repr_mimebundle_(self, **options: Any) -> Any:
         if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**options)
-        from abc_cct.recognizer.report import summary_html
+        from abc_cct.pages.report import summary_html
 
         return {"text/plain": repr(self), "text/html": summary_html(self.diagnose())}
 

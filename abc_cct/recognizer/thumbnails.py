@@ -15,10 +15,9 @@ from dataclasses import replace
 
 from PIL import Image
 
-from ..data._photos import by_photo
 from ..data.collections import Label, Labeled
-from ..data.images import Picture, UnreadablePictureError, letterbox
-from .record import FedPhoto, Record, portable_names
+from ..data.images import Picture, UnreadablePictureError, by_photo, letterbox
+from ..fast.record import FedPhoto, Record, portable_names
 from ..runtime.progress import progress
 
 _MOST, _STRANGERS, _SIDE = 6000, 24, 72

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .processes import Processes
+from .devices import Processes
 
 # %% ../../nbs/internals/runtime/randomness.ipynb #bfc377b8
 class RandomStream:
