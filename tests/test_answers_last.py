@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 
 from abc_cct import InputWarning, Recognizer
 from abc_cct.data.turntable import draw_turntable
-from abc_cct.fast import memory as _memory
+from abc_cct.fast.config import FastConfig
 
 BACKBONE = (
     Path(__file__).with_name("format_2") / "backbone"
@@ -30,11 +30,11 @@ photos, names = st.sampled_from(PHOTOS), st.sampled_from([*COVERS])
 class Shop(RuleBasedStateMachine):
     """Beside the model it keeps its own list of what was said: a product, or the products ruled out."""
 
-    def __init__(self):
+    def __init__(self, config):
         super().__init__()
         self.folder, self.said, self.shelved = tempfile.TemporaryDirectory(), {}, set()
         self.catalog = {*JOB.catalog.labels[:2]}
-        self.model = Recognizer(backbone=BACKBONE, size=16).fit(
+        self.model = Recognizer(backbone=BACKBONE, size=16, config=config).fit(
             JOB.catalog.only(self.catalog), pool=PHOTOS[::3]
         )
 
@@ -95,9 +95,8 @@ class Shop(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("room", [4, 4000])
-def test_no_answer_is_lost_or_disobeyed(room, monkeypatch):
-    monkeypatch.setattr(_memory, "MOST_PHOTOS", room)
-    monkeypatch.setattr(_memory, "MOST_EACH", 1)
+def test_no_answer_is_lost_or_disobeyed(room):
+    config = FastConfig(memory_photos=room, memory_each=1)
     runs = settings(
         max_examples=10,
         stateful_step_count=15,
@@ -106,4 +105,4 @@ def test_no_answer_is_lost_or_disobeyed(room, monkeypatch):
         suppress_health_check=[*HealthCheck],
     )
     with warnings.catch_warnings(action="ignore", category=InputWarning):
-        run_state_machine_as_test(seed(room)(Shop), settings=runs)
+        run_state_machine_as_test(seed(room)(lambda: Shop(config)), settings=runs)

@@ -260,3 +260,10 @@ def test_a_title_that_two_products_share_is_left_out_but_a_shared_clip_is_refuse
     ]
     with pytest.raises(InputError, match="two labels"):
         small.fit(paths[:1] * 2, ["a", "b"])
+
+
+def test_metadata_that_is_not_utf_8_does_no_harm(tmp_path):
+    path = film(tmp_path / "a.mp4", prepare=lambda video: video.metadata.update(handler_name="caf???"))
+    assert b"caf???" in (content := path.read_bytes())
+    path.write_bytes(content.replace(b"caf???", b"caf\xe9\xff\xfe"))
+    assert shows_all(frames_of(path), VIEWS)

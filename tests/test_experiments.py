@@ -1,5 +1,7 @@
 """The experiments at smoke scale. They share a results folder, so a row that several need runs once."""
 
+import re
+
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -39,3 +41,15 @@ def test_each_cct_experiment_runs_at_smoke_scale(cli, common_folder, experiment)
 def test_the_benchmarks_run_at_smoke_scale(cli, tmp_path):
     result = cli("reproduce", "speed", "-o", tmp_path)
     assert result.status == 0 and '"same_order": true' in result.out and "| by two processes" in result.out
+
+
+def test_a_stored_row_is_printed_as_stored_and_an_outdated_one_is_measured_again(cli, tmp_path):
+    def run(*more):
+        return re.findall(
+            r"\((stored|measured)\):", cli("reproduce", "abc-figure6", "-o", tmp_path, *more).out
+        )
+
+    assert [run(), run(), run("--again")] == [["measured"] * 2, ["stored"] * 2, ["measured"] * 2]
+    path = tmp_path / "abc-smoke.json"
+    path.write_text(path.read_text().replace('"source": "', '"source": "other', 1))
+    assert run() == ["measured", "stored"]

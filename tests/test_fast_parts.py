@@ -4,10 +4,11 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
+from abc_cct.fast.config import FastConfig
 from abc_cct.fast.discriminant import solve
 from abc_cct.fast.patches import best_matches
 from abc_cct.fast.projection import whiten_summaries
-from abc_cct.fast.self_training import SelfTrainer, SelfTrainingConfig, View
+from abc_cct.fast.self_training import SelfTrainer, View
 from abc_cct.learners.learner import Learner
 
 
@@ -51,19 +52,19 @@ def rings():
     turn = torch.linspace(0, 2 * torch.pi, 25)[:24, None, None]
     center, east, north = torch.randn(3, 10, 512)
     views = normalize(center + turn.cos() * east + turn.sin() * north + 0.1 * torch.randn(24, 10, 512), dim=2)
-    return View.of_whole_pictures(views[0, :9], torch.arange(9), views[1:].flatten(0, 1))
+    return View.of(views[0, :9], torch.arange(9), views[1:].flatten(0, 1))
 
 
 def test_a_step_returns_the_share_of_fed_photos_that_got_a_label(rings):
-    learner, everything = SelfTrainer(rings, SelfTrainingConfig()), torch.arange(230)
+    learner, everything = SelfTrainer(rings, FastConfig()), torch.arange(230)
     assert isinstance(learner, Learner)
     assert [learner.step(everything) for _ in range(3)][-1] == 0.9
     assert learner.labels.tolist() == [*range(9), -1] * 23
-    assert SelfTrainer(rings, SelfTrainingConfig(strangers=False)).step(everything) == 1
+    assert SelfTrainer(rings, FastConfig(strangers=False)).step(everything) == 1
 
 
 def test_a_restored_learner_takes_the_same_next_step(rings):
-    first, second = SelfTrainer(rings, SelfTrainingConfig()), SelfTrainer(rings, SelfTrainingConfig())
+    first, second = SelfTrainer(rings, FastConfig()), SelfTrainer(rings, FastConfig())
     first.step(torch.arange(12))
     second.load_state_dict(first.state_dict())
     for learner in (first, second):
@@ -72,21 +73,21 @@ def test_a_restored_learner_takes_the_same_next_step(rings):
 
 
 def test_full_caution_learns_no_metric_and_no_handicaps(rings):
-    bold, careful = (SelfTrainer(rings, SelfTrainingConfig(caution=each)) for each in (0, 1))
+    bold, careful = (SelfTrainer(rings, FastConfig(caution=each)) for each in (0, 1))
     for learner, is_plain in [(bold, False), (careful, True)]:
         learner.step(torch.arange(230))
-        (model,) = learner.discriminants
+        model = learner.whole.discriminant
         assert torch.allclose(model.metric, torch.eye(512)) == is_plain == (not model.baseline.any())
 
 
 def test_a_stranger_is_suspected_and_less_so_once_answers_name_it(rings):
     def suspicion(answers):
-        learner = SelfTrainer(rings, SelfTrainingConfig(strangers=False), answers=answers)
+        learner = SelfTrainer(rings, FastConfig(strangers=False), answers=answers)
         for _ in range(3):
             learner.step(torch.arange(230))
-        learner._add_suspicions()
-        (model,) = learner.discriminants
-        return model._suspicion(rings.tokens, model.template_scores(rings.tokens)).view(23, 10).mean(dim=0)
+        learner.add_suspicions()
+        model = learner.whole.discriminant
+        return model.suspicion(rings.tokens, model.template_scores(rings.tokens)).view(23, 10).mean(dim=0)
 
     unasked = suspicion({})
     assert unasked[9] > 0.5 and unasked[:9].max() < 0.3

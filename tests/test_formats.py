@@ -18,7 +18,9 @@ from PIL import Image
 
 from abc_cct import Comparator, Recognizer
 from abc_cct.comparison.translate import CCTConfig
+from abc_cct.fast.config import FastConfig
 from abc_cct.recognizer.learning import judge
+from abc_cct.runtime.checkpoints import Checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:the classifier has collapsed")
 STORED = Path(__file__).with_name("format_1")
@@ -138,8 +140,14 @@ def test_a_format_1_translation_goes_on_as_it_began(tmp_path):
     np.testing.assert_allclose(model.losses_[-1], [1.2529, 2.8762], atol=0.01)
 
 
-def test_format_5_keeps_its_answers_and_lessons():
-    folder, photos = STORED.with_name("format_5"), STORED.with_name("format_2") / "photos"
+def test_what_a_migration_adds_to_a_job_outlasts_the_next_save(tmp_path):
+    resume_translation(path := shutil.copy(STORED / "translation.safetensors", tmp_path))
+    assert Checkpoint(Path(path), resume=True).saved_job()["defaults"]["blocks"] == 2
+
+
+@pytest.mark.parametrize("name", ["format_5", "format_6"])
+def test_later_formats_keep_their_answers_and_lessons(name):
+    folder, photos = STORED.with_name(name), STORED.with_name("format_2") / "photos"
     model = Recognizer.load(folder / "recognizer", **EXACT)
     expected = json.loads((folder / "answers.json").read_text())
     np.testing.assert_allclose(known_scores(model), expected["scores"], atol=0.01)
@@ -150,12 +158,18 @@ def test_format_5_keeps_its_answers_and_lessons():
     assert model._learned.memory.lessons.counts.sum() == expected["let go"] > 5
 
 
+def test_format_6_keeps_its_settings():
+    assert Recognizer.load(STORED.with_name("format_6") / "recognizer").config == FastConfig(patch_gain=2.0)
+
+
 def write(folder):
     from abc_cct.data.turntable import draw_turntable
 
     job, decide = draw_turntable(3, views=8, shop=True), {"pool": True, "bursts": False, "strangers": False}
     model = Recognizer(backbone=STORED.with_name("format_2") / "backbone", size=16, decide=decide, **EXACT)
-    model.fit(job.catalog.pictures, ["007", "thé", "removed"], pool=job.pool.pictures)
+    model.set_params(config=FastConfig(patch_gain=2.0)).fit(
+        job.catalog.pictures, ["007", "thé", "removed"], pool=job.pool.pictures
+    )
     photos = sorted((STORED.with_name("format_2") / "photos").iterdir())
     learned = model.update(answers=dict(zip(photos, [None, "thé", "removed"], strict=True)))._learned
     memory = learned.memory.packed(learned.predictor, learned.record.taught(), most=9)

@@ -12,7 +12,7 @@ import pytest
 from abc_cct import InputError, InputWarning, Recognizer
 from abc_cct.data.collections import read_labeled
 from abc_cct.data.turntable import draw_turntable
-from abc_cct.fast import memory as _memory
+from abc_cct.fast.config import FastConfig
 
 NAMES = ["00123", "3-4", '=thé, "<b>"']
 
@@ -100,14 +100,14 @@ def test_a_removed_products_photos_rest_until_a_product_claims_them(catalog, roo
     assert theirs <= {photo.digest for photo in model.add(catalog.pictures[1:2], ["jam"]).record_.photos}
 
 
-def test_the_memory_keeps_its_bound_its_answers_and_every_product(catalog, photos, monkeypatch, tmp_path):
-    monkeypatch.setattr(_memory, "MOST_PHOTOS", 12)
-    monkeypatch.setattr(_memory, "MOST_EACH", 4)
-    model, sizes = Recognizer().fit(catalog, pool=photos[:13]).update(answers={photos[0]: None}), []
+def test_the_memory_keeps_its_bound_its_answers_and_every_product(catalog, photos, tmp_path):
+    small = Recognizer(config=FastConfig(memory_photos=12, memory_each=4))
+    model, sizes = small.fit(catalog, pool=photos[:13]).update(answers={photos[0]: None}), []
     for pool in (photos[:14], photos):
         model.update(pool).save(tmp_path / "model")
         sizes += [file.stat().st_size for file in tmp_path.glob("model/memory.*")]
     kept = Recognizer.load(tmp_path / "model")
+    assert kept.config == small.config
     assert len(left := kept.review(12)) == 12 and len({question.guess for question in left}) == 3
     assert sizes[1] < 1.05 * sizes[0] and not kept.recognize(photos[0])[0].known
     assert kept.update(photos).changes_.photos == 0

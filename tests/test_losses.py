@@ -13,8 +13,7 @@ from abc_cct import InputError, InputWarning, Recognizer
 from abc_cct.data.clips import write_clip
 from abc_cct.data.images import Picture
 from abc_cct.data.turntable import draw_turntable, write_turntable
-from abc_cct.fast import memory as _memory
-from abc_cct.fast import streaming as _streaming
+from abc_cct.fast.config import FastConfig
 
 NEW = "product-04"
 
@@ -198,13 +197,10 @@ def test_a_burst_costs_no_more_than_one_of_its_shots(job):
 
 
 @pytest.mark.parametrize("kind", ["large", "streamed", "without lessons"])
-def test_an_edit_keeps_what_the_photos_outside_the_memory_taught(job, drawn, kind, monkeypatch, tmp_path):
-    monkeypatch.setattr(_memory, "MOST_PHOTOS", 3)
-    monkeypatch.setattr(_memory, "MOST_EACH", 1)
-    if kind == "streamed":
-        for name, value in {"_MOST_PHOTOS": 40, "_LEAST_STAGE": 9, "MOST_EACH": 2}.items():
-            monkeypatch.setattr(_streaming, name, value)
-    model, test = Recognizer().fit(job / "catalog.csv", pool=job / "pool"), job / "test.csv"
+def test_an_edit_keeps_what_the_photos_outside_the_memory_taught(job, drawn, kind, tmp_path):
+    streamed = {"sample_photos": 40, "least_stage": 9} if kind == "streamed" else {}
+    config = FastConfig(memory_photos=3, memory_each=1, **streamed)
+    model, test = Recognizer(config=config).fit(job / "catalog.csv", pool=job / "pool"), job / "test.csv"
     learned, before = model._learned, model.score(test)
     forgetful = replace(learned, memory=replace(learned.memory, lessons=None))
     model._learned = forgetful if kind == "without lessons" else learned  # As formats 3 and 4 have it.

@@ -1,28 +1,21 @@
 """A pool that is too large to hold, with the bounds lowered so that a few drawn photos are one."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from abc_cct import InputError, InputWarning, Recognizer
 from abc_cct.data.turntable import draw_turntable
-from abc_cct.fast import streaming as _streaming
+from abc_cct.fast.config import FastConfig
+
+LOW = FastConfig(sample_photos=9, least_stage=6)
 
 
-@pytest.fixture(autouse=True)
-def low_bounds(monkeypatch):
-    monkeypatch.setattr(_streaming, "_MOST_PHOTOS", 9)
-    monkeypatch.setattr(_streaming, "_LEAST_STAGE", 6)
-
-
-def test_every_photo_is_learned_from_once_and_the_model_survives_saving(job, tmp_path, monkeypatch):
-    sizes, step = [], _streaming._Stream.step
-    monkeypatch.setattr(
-        _streaming._Stream, "step", lambda self, photos: sizes.append(len(photos)) or step(self, photos)
-    )
-    model = Recognizer().fit(job / "catalog.csv", pool=job / "pool.csv")
-    assert sizes == [6] * 10 and len({photo.digest for photo in model.record_.photos}) == 69
+def test_every_photo_is_learned_from_once_and_the_model_survives_saving(job, tmp_path):
+    model = Recognizer(config=LOW).fit(job / "catalog.csv", pool=job / "pool.csv")
+    assert len(model.record_.photos) == len({photo.digest for photo in model.record_.photos}) == 69
     model.save(tmp_path / "model")
     loaded = Recognizer.load(tmp_path / "model")
     np.testing.assert_allclose(
@@ -33,7 +26,7 @@ def test_every_photo_is_learned_from_once_and_the_model_survives_saving(job, tmp
 
 def test_order_and_copies_change_nothing_and_damaged_files_are_named(job, tiny_vit, tmp_path):
     def fit(pool):
-        return Recognizer(backbone=tiny_vit, size=28, decide={"pool": True}).fit(
+        return Recognizer(config=LOW, backbone=tiny_vit, size=28, decide={"pool": True}).fit(
             job / "catalog.csv", pool=pool
         )
 
@@ -49,7 +42,7 @@ def test_order_and_copies_change_nothing_and_damaged_files_are_named(job, tiny_v
 
 
 def test_a_thin_sample_leaves_no_memory_but_products_can_be_added(job, tiny_vit):
-    model = Recognizer(backbone=tiny_vit, size=28, decide={"pool": True}).fit(
+    model = Recognizer(config=LOW, backbone=tiny_vit, size=28, decide={"pool": True}).fit(
         job / "catalog.csv", pool=job / "pool"
     )
     with pytest.raises(InputError, match="memory"):
@@ -57,26 +50,27 @@ def test_a_thin_sample_leaves_no_memory_but_products_can_be_added(job, tiny_vit)
     assert "new" in model.add([job / "test/0000.jpg"], ["new"]).classes_
 
 
-def test_an_update_does_not_take_the_streamed_photos_for_new(job, tiny_vit, monkeypatch):
-    monkeypatch.setattr(_streaming, "MOST_EACH", 3)
-    model = Recognizer(backbone=tiny_vit, size=28, decide={"pool": True}).fit(
-        job / "catalog.csv", pool=job / "pool"
-    )
+def test_an_update_does_not_take_the_streamed_photos_for_new(job, tiny_vit):
+    model = Recognizer(
+        config=replace(LOW, memory_each=3), backbone=tiny_vit, size=28, decide={"pool": True}
+    ).fit(job / "catalog.csv", pool=job / "pool")
     assert model.update(job / "pool").changes_.photos == 0
 
 
 @pytest.mark.filterwarnings("ignore:the catalog has only one product")
 def test_one_product_is_streamed_too(job, tiny_vit):
-    model = Recognizer(backbone=tiny_vit, size=28, decide={"pool": True})
+    model = Recognizer(config=LOW, backbone=tiny_vit, size=28, decide={"pool": True})
     assert len(model.fit([job / "catalog/0000.jpg"], pool=job / "pool").record_.photos) == 69
     assert model.recognize([job / "catalog/0000.jpg"])[0].known
 
 
-def test_patches_help_to_label_the_cluttered_photos_of_the_stream(tiny_vit, monkeypatch):
-    shop, asked, tokens = draw_turntable(2, views=16, shop=True), [], _streaming.patch_tokens
-    monkeypatch.setattr(
-        _streaming, "patch_tokens", lambda photos, *rest: asked.extend(photos) or tokens(photos, *rest)
-    )
-    model = Recognizer(backbone=tiny_vit, size=56, decide={"pool": True, "patches": 0.5})
-    model.fit(shop.catalog, pool=shop.pool.pictures)
-    assert len({*asked}) == len(shop.pool.pictures) - 9
+def test_patches_help_to_label_the_cluttered_photos_of_the_stream():
+    shop = draw_turntable(6, views=12, shop=True)
+    truth = {each.digest: label for each, label in zip(shop.pool.pictures, shop.pool.labels, strict=True)}
+
+    def right(patches):
+        model = Recognizer(config=LOW, decide={"pool": True, "patches": patches})
+        photos = model.fit(shop.catalog, pool=shop.pool.pictures).record_.photos[9:]
+        return np.mean([photo.label == truth[photo.digest] for photo in photos])
+
+    assert right(0.75) > right(0) + 0.1

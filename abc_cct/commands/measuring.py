@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 from .shared import LogDir, app
 from ..runtime.defaults import EXPERIMENTS
-from ..runtime.errors import InputError
+from ..runtime.errors import InputError, warn
 
 # %% ../../nbs/internals/commands/measuring.ipynb #6c0c5408
 @app.command("reproduce")
@@ -26,10 +26,11 @@ def _reproduce(
     ] = "smoke",
     only: Annotated[str, Option(help="Run only the rows whose names match this pattern.")] = "*",
     output: Annotated[Path, Option("--output", "-o", help="The folder for results.")] = Path("results"),
+    again: Annotated[bool, Option("--again", help="Measure every row, even one that is up to date.")] = False,
     log_dir: LogDir = None,
 ) -> None:
-    """Run an experiment. Rows that the results folder already holds are not run again."""
-    from abc_cct.experiments.harness import read_results, run_experiment
+    """Run an experiment. A stored row is measured again only if its code or its settings have changed."""
+    from abc_cct.experiments.harness import outdated, read_results, run_experiment
     from abc_cct.experiments.named import find_experiment
 
     chosen = find_experiment(experiment, scale)
@@ -37,11 +38,13 @@ def _reproduce(
     if not (wanted := {name: rows[name] for name in rows if fnmatchcase(name, only)}):
         raise InputError(f"--only {only} matches no row; their names are like {next(iter(rows))}")
     command = f"abc-cct reproduce {experiment} --scale {scale}"
-    for name, figures in run_experiment(wanted, path, command, log_dir):
+    for name, figures, how in run_experiment(wanted, path, command, log_dir, again):
         scalars = {key: value for key, value in figures.items() if not isinstance(value, list)}
-        print(f"{name}: {json.dumps(scalars)}", flush=True)
+        print(f"{name} ({how}): {json.dumps(scalars)}", flush=True)
     if chosen.summary:
         print(f"\n{chosen.summary(read_results(path), scale)}")
+        if old := outdated(rows, path):
+            warn(f"this summary includes {len(old)} outdated rows, such as {old[0]}")
 
 
 @app.command("download")

@@ -56,8 +56,8 @@ class LoopConfig(NetworkConfig):
     softness: float = 0
     seed: int = 0
     warmup_rate: float | None = field(default=None, kw_only=True)
-    source_only: bool | None = field(default=None, kw_only=True)
-    ask_both: bool | None = field(default=None, kw_only=True)
+    source_only: bool = field(default=False, kw_only=True)
+    ask_both: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         for name, least in {"batch_size": 2, "discriminator_steps": 0, "seed": 0}.items():
@@ -256,10 +256,10 @@ class Translation(AdversarialNetworks):
         """Return all that resuming needs. Raise a `DivergedError` if any of it is not finite."""
         self._check_finite()
         optimizations = [optimization.state_dict() for optimization in self.optimizations]
-        return {"descents": optimizations, "losses": self.losses.copy(), "collapse": self.collapse}
+        return {"optimizations": optimizations, "losses": self.losses.copy(), "collapse": self.collapse}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore the run from a `state_dict`."""
-        for optimization, saved in zip(self.optimizations, state["descents"], strict=True):
+        for optimization, saved in zip(self.optimizations, state["optimizations"], strict=True):
             optimization.load_state_dict(saved)
         self.losses, self.collapse = state["losses"].copy(), state["collapse"]

@@ -7,7 +7,7 @@ __all__ = ['COMPARATOR', 'PackedComparator', 'save_comparator', 'load_comparator
 
 # %% ../../nbs/internals/comparison/comparator.ipynb #e9323eca
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -31,10 +31,11 @@ from ..nets.identity import BackboneIdentity
 from ..runtime.bundles import Estimator, Format, stamp_of
 from ..runtime.checkpoints import Checkpoint, checkpoint_at
 from ..runtime.errors import InputError, check_choice, warn
+from ..runtime.migrations import COMPARATOR_FORMAT, current_switches
 from ..runtime.progress import logging_to
 
 # %% ../../nbs/internals/comparison/comparator.ipynb #87118580
-COMPARATOR = Format("comparator", 1, ("start", "classifier"))
+COMPARATOR = Format("comparator", COMPARATOR_FORMAT, ("start", "classifier"))
 
 # %% ../../nbs/internals/comparison/comparator.ipynb #f0f4568c
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class PackedComparator:
                 f"the comparator is damaged: its weights do not fit its settings ({error})"
             ) from error
         classifier.to(embedder.compute.device)
-        judge = Judge(trunk, self.start, classifier, self.config.from_cosine, bool(self.config.votes))
+        judge = Judge(trunk, self.start, classifier, self.config.from_cosine, self.config.votes)
         config = replace(self.config, backbone=backbone or self.backbone.name, size=embedder.size)
         return Trained(config, judge, self.losses, self.collapse)
 
@@ -97,11 +98,16 @@ def save_comparator(trained: Trained, folder: Path) -> None:
     COMPARATOR.save(folder, header, contents)
 
 
+def _changed(config: CCTConfig, stored: Mapping[str, Any]) -> CCTConfig:
+    """Return the `config` with these settings, as JSON gives them."""
+    return replace(config, **{**stored, "head": tuple(stored.get("head", config.head))})
+
+
 def load_comparator(folder: Path, backbone: str | None, device: str, precision: str) -> Trained:
     """Return the comparator in `folder`, running nothing in it. `backbone` says where its weights moved."""
     with COMPARATOR.open(folder) as bundle:
         header, identity = bundle.header, BackboneIdentity.read(bundle)
-        config = CCTConfig(**header["config"] | {"head": tuple(header["config"]["head"])})
+        config = _changed(CCTConfig(), current_switches(header["config"]))
         projection, weights = (safetensors.torch.load(bundle.read(role)) for role in COMPARATOR.roles)
         start = Start(Projection(**projection), float(header["scale"]), float(header["bias"]))
         packed = PackedComparator(
@@ -127,8 +133,7 @@ def _configured(
     if not isinstance(config, CCTConfig):
         check_choice("config", config, CONFIGS)
         saved = checkpoint.saved_job() if checkpoint and config == "default" else {}
-        # A run that was saved without this setting began when `CCTConfig()` was the default.
-        config = CCTConfig() if saved and "votes" not in saved else CONFIGS[config]
+        config = _changed(CONFIGS[config], saved.get("defaults", {}))
     changes = {
         name: value.item() if isinstance(value, np.generic) else value
         for name, value in given.items()

@@ -44,7 +44,7 @@ class CCTConfig(LoopConfig):
     size: int = 224
     from_cosine: bool = True
     mates: str = "mined"
-    votes: bool | None = field(default=None, kw_only=True)
+    votes: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -149,7 +149,7 @@ def set_up(
     """Return a run before its first step, and a judge that follows it as it trains."""
     start, domains = make_domains(data, trunk, config)
     run = Translation(trunk.vit(), domains, config, compute)
-    return run, Judge(trunk, start, run.classifier, config.from_cosine, bool(config.votes))
+    return run, Judge(trunk, start, run.classifier, config.from_cosine, config.votes)
 
 
 def translate(

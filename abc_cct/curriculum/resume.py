@@ -21,7 +21,7 @@ import torch
 from torch import Tensor, nn
 
 from .loop import Curriculum
-from ..learners.trainer import DivergedError, Step, Trainer
+from ..learners.trainer import DivergedError, Trainer
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.devices import is_first_process
 from ..runtime.errors import InputError, warn
@@ -146,7 +146,6 @@ def resumed(
     parts: Mapping[str, Stateful],
     checkpoint: Checkpoint | None,
     job: Mapping[str, Any],
-    migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> Iterator[Callable[..., None]]:
     """Restore the `parts` if this `job` has a checkpoint, and yield a function to call after each step.
 
@@ -158,7 +157,6 @@ def resumed(
             checkpoint.offer(lambda: {name: part.state_dict() for name, part in parts.items()}, now)
 
     if checkpoint and (saved := checkpoint.open(job)):
-        saved = migrate(saved)
         for name, part in parts.items():
             part.load_state_dict(saved[name])
     try:
@@ -169,20 +167,12 @@ def resumed(
         raise
 
 # %% ../../nbs/internals/curriculum/resume.ipynb #4666ef5a
-def _migrated(saved: dict[str, Any]) -> dict[str, Any]:
-    if "history" not in (trainer := saved["trainer"]):
-        history = [Step(step, stage, fed, math.nan) for step, stage, fed, _ in saved["curriculum"]["history"]]
-        history[-1] = history[-1]._replace(loss=trainer["last"][0], pseudo_labeled=trainer["last"][1])
-        trainer["history"], saved["method"] = history, {"start": {}, "now": {}}
-    return saved
-
-# %% ../../nbs/internals/curriculum/resume.ipynb #0ccb5ef4
 def _describe(trainer: Trainer[Any]) -> dict[str, Any]:
     pictures = {"catalog": trainer.catalog.digest(), "pool": trainer.pool.digest()}
     shape = {"labels": trainer.labels.tolist(), "size": trainer.catalog.squares.shape[1]}
     settings = asdict(trainer.config)
     del settings["learning_rate"]  # A run that diverged may go on more gently.
-    settings.pop("plateau_width", None)  # Releases differ in it, and a recipe has no option for it.
+    settings.pop("plateau_width", None)  # A recipe has no option for it, so a user could not match it.
     return pictures | shape | settings
 
 
@@ -202,7 +192,7 @@ def train_resumably(
     if checkpoint:
         job = {**job, **_describe(trainer)}
         parts["method"] = MethodState(trainer.method, trainer.compute.device)
-    with resumed(parts, checkpoint, job, _migrated) as save:
+    with resumed(parts, checkpoint, job) as save:
 
         def watch_and_save() -> None:
             is_stopped = True

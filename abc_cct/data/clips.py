@@ -78,7 +78,7 @@ def _decoded(file: BinaryIO, name: str) -> Iterator[tuple["VideoFrame", float]]:
 
     only_clips = {"format_whitelist": "mov,matroska,avi"}  # FFmpeg would also follow a renamed playlist.
     holes, _ = [*_holes(file)], file.seek(0)
-    with av.open(file, "r", container_options=only_clips, metadata_errors="ignore") as container:
+    with av.open(file, "r", container_options=only_clips) as container:
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise EOFError("it has no video in a known format")
         video = container.streams.video[0]

@@ -70,7 +70,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "with a discriminator": {"discriminator_steps": 1},
     "with a mended discriminator": {"discriminator_steps": 1, "source_only": True, "ask_both": True},
     "with cross-attention": {"cross_heads": 1},
-    "without votes": {"votes": None},
+    "without votes": {"votes": False},
 }
 
 # %% ../../nbs/internals/experiments/comparing.ipynb #bfafad6f
@@ -92,7 +92,7 @@ def rows(scale: str) -> Rows:
         )
     for dataset in _DATASETS[scale]:
         for size in _SIZES if scale == "cpu" else ():
-            untrained = {"size": size, "steps": 1, "blocks": 2, "votes": None}
+            untrained = {"size": size, "steps": 1, "blocks": 2, "votes": False}
             found[f"{dataset}/size {size}/0"] = partial(measure_run, dataset, "val", scale, 20, untrained)
         for labels in _LABELS:
             for seed in _seeds(dataset, labels):

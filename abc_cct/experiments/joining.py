@@ -20,11 +20,12 @@ from ..distances.cosine import CosineDistance
 from ..distances.sets import Distance
 from .cases import load_case
 from .cct_runs import SCALES
-from .harness import Figures, Rows, markdown_table, predictions, score_predictor
+from .harness import Figures, Rows, grid, markdown_table
+from .scoring import predictions, score_predictor
 from .summaries import Results, percent
 from .timing import clock
 from ..fast.predictor import Prediction
-from ..fast.recipe import FastConfig, fit_fast
+from ..fast.recipe import fit_fast
 from ..fast.views import Views, read_views
 from ..learners.training_set import TrainingSet, gather_training_set
 from ..nets.embedding import Embedded, Embedder
@@ -74,7 +75,7 @@ def _settle(
 
 # %% ../../nbs/internals/experiments/joining.ipynb #521675f4
 def _distances(views: Views, judge: Judge) -> dict[str, Distance]:
-    pictures, whole = views.data.catalog.pictures + views.data.pool.pictures, views.whole[1]
+    pictures, whole = views.data.catalog.pictures + views.data.pool.pictures, views.whole
     seen = judge.see(complete(judge.trunk.describe(pictures)))
     return {
         "cosine": CosineDistance(torch.cat([whole.anchors, whole.tokens])[:, 0]),
@@ -95,7 +96,7 @@ def _measure(case: str, scale: str) -> Figures:
     }
     figures["fast"] = score_predictor(predictor, job.test, embedder)["accuracy"]
     for name, distance in _distances(views, judge).items():
-        ordered = FastConfig(ranker=FixedOrder(grow_bags(distance, views.data.labels)[0]))
+        ordered = FixedOrder(grow_bags(distance, views.data.labels)[0])
         figures[name] = score_predictor(fit_fast(views, ordered)[0], job.test, embedder)["accuracy"]
     trials, final = (
         _settle(judge, data, each, recognize(each.pictures))
@@ -107,10 +108,8 @@ def _measure(case: str, scale: str) -> Figures:
 
 def rows(scale: str) -> Rows:
     """Return one row for each data set."""
-    return {
-        case: partial(_measure, case, scale)
-        for case in (["studio"] if scale == "smoke" else ["eth80", "grocery-store"])
-    }
+    cases = ["studio"] if scale == "smoke" else ["eth80", "grocery-store"]
+    return grid(_measure, "{case}", case=cases, scale=[scale])
 
 
 def format_results(results: Results, scale: str) -> str:

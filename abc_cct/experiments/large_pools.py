@@ -20,10 +20,12 @@ from ..data.collections import Labeled
 from ..data.images import Picture
 from ..distances.neighbors import _PROBES, _by_cells, _exact
 from .cases import load_case
-from .harness import Figures, Rows, markdown_table, score_predictor
+from .harness import Figures, Rows, markdown_table
+from .scoring import score_predictor
 from .speed_fitting import _simulator, simulate_features
 from .summaries import Results
 from .timing import in_new_process
+from ..fast.config import DEFAULTS, FastConfig
 from ..fast.recipe import fit_fast
 from ..fast.streaming import split_pool, stream_pool
 from ..fast.views import read_views
@@ -51,13 +53,13 @@ def _numbered(numbers: range) -> list[Picture]:
     return [Picture(str(number), b"%d" % number) for number in numbers]  # Their bytes are only hashed.
 
 
-def _fit_simulated(photos: int, classes: int, sizes: tuple[int, int] | None = None) -> Figures:
+def _fit_simulated(photos: int, classes: int, config: FastConfig = DEFAULTS) -> Figures:
     embedder, began = _SimulatedEmbedder(classes), time.process_time()
     catalog, pool = (
         Labeled(_numbered(range(classes)), [*range(classes)]),
         _numbered(range(classes, classes + photos)),
     )
-    sample, stages = split_pool(catalog, pool, sizes)
+    sample, stages = split_pool(catalog, pool, config)
     views = read_views(catalog, sample, embedder, decide={"copies": False, "pool": True})
     first, record = fit_fast(views)
     last, record, _ = stream_pool(views, first, record, stages, embedder)
@@ -76,7 +78,11 @@ def _streaming_cost(case: str, embedder: Embedder) -> Figures:
     products = len({*job.catalog.labels})
     scored = {"whole": fit_fast(read_views(job.catalog, job.pool.pictures, embedder))[0]}
     for each in (1.2, 4):
-        sample, stages = split_pool(job.catalog, job.pool.pictures, (round(each * products), products))
+        sample, stages = split_pool(
+            job.catalog,
+            job.pool.pictures,
+            FastConfig(sample_photos=round(each * products), least_stage=products),
+        )
         scored[f"sample {each}"], record = fit_fast(views := read_views(job.catalog, sample, embedder))
         scored[f"streamed {each}"] = stream_pool(views, scored[f"sample {each}"], record, stages, embedder)[0]
     figures = {name: score_predictor(predictor, job.test, embedder) for name, predictor in scored.items()}
@@ -120,7 +126,7 @@ def rows(scale: str) -> Rows:
     """Return a row for each simulated pool, one for each real case, and one for the neighbors."""
     if scale == "smoke":
         return {
-            "simulated/600": partial(_fit_simulated, 600, 20, (100, 100)),
+            "simulated/600": partial(_fit_simulated, 600, 20, FastConfig(sample_photos=100, least_stage=100)),
             "cost/shop": lambda: _streaming_cost("shop", Embedder(size=28)),
             "neighbors": partial(_race_indexes, 2000, 20),
         }

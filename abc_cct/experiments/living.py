@@ -22,7 +22,8 @@ from torch import Tensor
 from ..data.collections import Label, Labeled
 from ..data.images import Picture
 from .cases import load_case
-from .harness import Figures, Rows, predictions
+from .harness import Figures, Rows, grid
+from .scoring import predictions
 from ..fast.memory import Memory, cluttered
 from ..nets.embedding import Embedded, Embedder
 from ..pages.questions import ask
@@ -116,8 +117,8 @@ def rows(scale: str) -> Rows:
     """Return one row for each data set, and those for the memory's bound."""
     if scale == "smoke":
         return {"shop": partial(_grow, "shop")}
-    grown = {case: partial(_grow, case) for case in ["eth80", "grocery-store", "norges"]}
-    cut = {f"cut/{case}": partial(_forget, case) for case in ["eth80", "grocery-store", "produce"]}
+    grown = grid(_grow, "{case}", case=["eth80", "grocery-store", "norges"])
+    cut = grid(_forget, "cut/{case}", case=["eth80", "grocery-store", "produce"])
     return grown | cut | {"bound": partial(_bound, "coil-100")}
 
 # %% ../../nbs/internals/experiments/living.ipynb #3326368f
@@ -200,6 +201,4 @@ def answer_rows(scale: str) -> Rows:
     if scale == "smoke":
         return {"shop": partial(_measure_answers, "shop", trials=2)}
     cases = ["eth80/skewed", "coil-100/skewed", "produce", "grocery-store", "norges"]
-    return {case: partial(_measure_answers, case) for case in cases} | {
-        "speed": partial(_speed, "grocery-store")
-    }
+    return grid(_measure_answers, "{case}", case=cases) | {"speed": partial(_speed, "grocery-store")}

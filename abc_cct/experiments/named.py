@@ -47,7 +47,7 @@ _EVERY_SCALE = ("smoke", "cpu", "paper")
 _EXPERIMENTS = {
     "accuracy": Experiment(accuracy.rows, "accuracy"),
     "small-jobs": Experiment(accuracy.small_job_rows, "small-jobs", summary=accuracy.format_small_jobs),
-    "ablation": Experiment(ablation.rows, "ablation"),
+    "ablation": Experiment(ablation.rows, "ablation", summary=ablation.format_results),
     "peers": Experiment(peers.rows, "peers"),
     "speed": Experiment(speed.rows, "speed", _EVERY_SCALE, speed.format_results),
     "living": Experiment(living.rows, "living"),

@@ -8,7 +8,7 @@ __all__ = ['rows']
 # %% ../../nbs/internals/experiments/peers.ipynb #24e90a49
 import importlib.util
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -21,10 +21,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from .cases import load_case
-from .harness import Figures, Rows
+from .harness import Figures, Rows, grid
+from .scoring import embedder_of
 from ..fast.projection import whiten_summaries
 from ..learners.training_set import embed_training_set
-from ..nets.embedding import Embedder
 from ..nets.weights import load_vit
 from ..recognizer.metrics import evaluation
 from ..runtime.errors import warn
@@ -74,11 +74,10 @@ _PEERS: dict[str, tuple[str, Callable[..., Any], dict[str, list[Any]]]] = {
 }
 
 # %% ../../nbs/internals/experiments/peers.ipynb #125fa3fb
-def _problem(
-    case: str, split: str, kind: str, embedder: Embedder
-) -> tuple[Tensor, Tensor, Tensor, list[int]]:
+@lru_cache(maxsize=2)
+def _problem(case: str, split: str, kind: str) -> tuple[Tensor, Tensor, Tensor, list[int]]:
     """The catalog, its labels, the pool followed by the held-out pictures, and the classes of the latter."""
-    job = load_case(case, split)
+    job, embedder = load_case(case, split), embedder_of()
     data = embed_training_set(job.catalog, job.pool.pictures, embedder)
     training = torch.cat([data.catalog.summaries, data.pool.summaries])
     summaries = torch.cat([training, embedder.summarize(job.test.pictures)[0].summaries])
@@ -91,24 +90,23 @@ def _problem(
     return features[: len(data.catalog)], data.labels, features[len(data.catalog) :], truth
 
 
+def _measure(case: str, kind: str, name: str) -> Figures:
+    def scored(split: str, setting: dict[str, Any]) -> Figures:
+        *inputs, truth = _problem(case, split, kind)
+        guesses = _PEERS[name][1](*inputs, **setting)[-len(truth) :].tolist()
+        return evaluation([*map(str, truth)], [*map(str, guesses)], [1.0] * len(truth))
+
+    best = max(ParameterGrid(_PEERS[name][2]), key=lambda setting: scored("val", setting)["accuracy"])
+    figures = scored("test", best)
+    return {
+        "accuracy": figures["accuracy"],
+        "accuracy_interval": figures["accuracy_interval"],
+        "setting": best,
+    }
+
+
 def rows(scale: str) -> Rows:
     """Return one row for each peer that is installed, on each case and kind of features."""
-    problem = lru_cache(maxsize=2)(partial(_problem, embedder=Embedder()))
-
-    def measure(case: str, kind: str, name: str) -> Figures:
-        def scored(split: str, setting: dict[str, Any]) -> Figures:
-            *inputs, truth = problem(case, split, kind)
-            guesses = _PEERS[name][1](*inputs, **setting)[-len(truth) :].tolist()
-            return evaluation([*map(str, truth)], [*map(str, guesses)], [1.0] * len(truth))
-
-        best = max(ParameterGrid(_PEERS[name][2]), key=lambda setting: scored("val", setting)["accuracy"])
-        figures = scored("test", best)
-        return {
-            "accuracy": figures["accuracy"],
-            "accuracy_interval": figures["accuracy_interval"],
-            "setting": best,
-        }
-
     names = [name for name, (package, *_) in _PEERS.items() if importlib.util.find_spec(package)]
     for name in _PEERS.keys() - names:
         warn(f"{name} is not run: it needs {_PEERS[name][0]}, which the `peers` extra installs")
@@ -117,5 +115,6 @@ def rows(scale: str) -> Rows:
         if scale == "smoke"
         else ["eth80", "coil-100", "grocery-store", "eth80/skewed", "coil-100/skewed"]
     )
-    plan = product(cases, ["class token", "our features"], names)
-    return {" | ".join(row): partial(measure, *row) for row in plan}
+    return grid(
+        _measure, "{case} | {kind} | {name}", case=cases, kind=["class token", "our features"], name=names
+    )

@@ -10,11 +10,11 @@ import time
 import warnings
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import Any
 
 from .abc_runs import reduced_case
-from .harness import Figures, Rows, markdown_table, score_predictor
+from .harness import Figures, Rows, grid, markdown_table
+from .scoring import score_predictor
 from .summaries import Results, seeds_at
 from ..fast.recipe import fit_fast
 from ..fast.views import read_views
@@ -47,8 +47,7 @@ def _measure_job(case: str, scale: str, seed: int) -> Figures:
 
 def paper_rows(scale: str) -> Rows:
     """Return one row for each job. At `cpu` scale each data set gives three."""
-    jobs = product(_JOBS[scale], seeds_at(scale))
-    return {f"{case}/{seed}": partial(_measure_job, case, scale, seed) for case, seed in jobs}
+    return grid(_measure_job, "{case}/{seed}", case=_JOBS[scale], seed=seeds_at(scale), scale=[scale])
 
 
 def format_paper(results: Results, scale: str) -> str:
@@ -94,11 +93,6 @@ def _measure_finetuning(case: str, split: str, scale: str, rate: float) -> Figur
 def finetuning_rows(scale: str) -> Rows:
     """Return rows that try learning rates on validation pictures, and the default on each test split."""
     cases = ["studio"] if scale == "smoke" else _CASES
-    trials = {
-        f"val/{case}/{rate}": (case, "val", scale, rate)
-        for case in cases[:2]
-        for rate in _RATES
-        if scale == "paper"
-    }
-    tests = {f"test/{case}": (case, "test", scale, FinetuneConfig.learning_rate) for case in cases}
-    return {name: partial(_measure_finetuning, *arguments) for name, arguments in (trials | tests).items()}
+    name, measure = "{split}/{case}", partial(_measure_finetuning, scale=scale)
+    trials = grid(measure, name + "/{rate}", split=["val"], case=cases[:2], rate=_RATES * (scale == "paper"))
+    return trials | grid(measure, name, split=["test"], case=cases, rate=[FinetuneConfig.learning_rate])

@@ -29,7 +29,8 @@ from torchvision.transforms import v2
 from ..data.images import Picture
 from ..data.turntable import Product
 from .cases import load_case
-from .harness import Figures, predictions, score_predictor
+from .harness import Figures
+from .scoring import predictions, score_predictor
 from .timing import _clock, empty_cache, products, race
 from ..fast.predictor import Predictor
 from ..fast.recipe import fit_fast

@@ -34,6 +34,8 @@ from ..distances.cosine import CosineDistance
 from ..distances.keypoints import KeypointDistance
 from .harness import Figures
 from .timing import in_new_process, product_rate, race, seconds
+from ..fast.decision import Decision
+from ..fast.memory import Memory
 from ..fast.patches import match_gallery
 from ..fast.predictor import Predictor
 from ..fast.recipe import fit_fast
@@ -251,7 +253,10 @@ def _fit_simulated(pictures: int, classes: int) -> Figures:
     )
     data = TrainingSet([*range(classes)], catalog, torch.arange(classes), pool, [])
     began = time.perf_counter()
-    _, record = fit_fast(Views(data, whole_view(data, [384] * 12, whiten=True), None, whitened=True))
+    whole = whole_view(data, [384] * 12, whiten=True)
+    _, record = fit_fast(
+        Views(data, whole, {}, Decision(whiten=True), Memory(data, [384] * 12, whole.projection))
+    )
     taken = time.perf_counter() - began
     right = sum(photo.label == int(photo.digest) % classes for photo in record.photos)
     return {"seconds": taken, "right": right / pictures}

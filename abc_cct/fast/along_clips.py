@@ -13,8 +13,7 @@ from torch import Tensor
 
 from ..data.clips import Frame
 from ..data.images import Picture
-
-_ALIKE, _REACH = 0.25, 8
+from .config import DEFAULTS, FastConfig
 
 # %% ../../nbs/internals/fast/along_clips.ipynb #f3b59333
 def neighboring_frames(pool: Sequence[Picture]) -> Tensor:
@@ -24,17 +23,19 @@ def neighboring_frames(pool: Sequence[Picture]) -> Tensor:
     return torch.tensor(links, dtype=torch.long).view(-1, 2).T
 
 
-def blend_along(evidence: Tensor, features: Tensor, links: Tensor | None) -> Tensor:
+def blend_along(
+    evidence: Tensor, features: Tensor, links: Tensor | None, config: FastConfig = DEFAULTS
+) -> Tensor:
     """Return the `(pool, classes)` evidence, with each linked photo's averaged over its neighbors'."""
     if links is None or links.numel() == 0:
         return evidence
-    weights = (torch.cosine_similarity(*features[links].float()) / _ALIKE).clamp(0, 1)[:, None]
+    weights = (torch.cosine_similarity(*features[links].float()) / config.frames_alike).clamp(0, 1)[:, None]
     rows, links = links.unique(return_inverse=True)
     own = torch.cat([evidence[rows], torch.ones(len(rows), 1)], dim=1)  # The last column sums the weights.
     total = own.clone()
     for senders, receivers in (links, links.flip(0)):
         passed = own
-        for _ in range(_REACH):
+        for _ in range(config.frames_reach):
             passed = torch.zeros_like(own).index_add_(0, receivers, weights * passed[senders])
             total += passed
     return evidence.index_copy(0, rows, total[:, :-1] / total[:, -1:])

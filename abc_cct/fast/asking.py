@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-_MARGIN, _INSISTENCE, _RIDGE, _LEAST_REACH = 0.4, 100, 0.3, 0.2
-_CANDIDATES = 2000
+from .config import DEFAULTS, FastConfig
 
 # %% ../../nbs/3_beyond/14_questions.ipynb #35ce4c9a
 def margins(scores: Tensor, labels: Tensor) -> Tensor:
@@ -30,14 +29,19 @@ def doubt(lead: Tensor, lead_by_labels: Tensor) -> Tensor:
 
 # %% ../../nbs/3_beyond/14_questions.ipynb #0d068693
 def choose_questions(
-    looks: Tensor, guesses: Tensor, doubts: Tensor, answered: Tensor, count: int
+    looks: Tensor,
+    guesses: Tensor,
+    doubts: Tensor,
+    answered: Tensor,
+    count: int,
+    config: FastConfig = DEFAULTS,
 ) -> list[int]:
     """Return the indices of up to `count` photos whose answers should settle the most doubt, the best first.
 
     `looks` is `(photos, dims)` unit vectors, and `answered` has the indices of the photos not to ask about.
     """
     rows = doubts.index_fill(0, answered, -1).argsort(descending=True, stable=True)
-    rows = rows[: min(len(rows) - len(answered), max(_CANDIDATES, count))]
+    rows = rows[: min(len(rows) - len(answered), max(config.candidates, count))]
 
     def reach(to: Tensor) -> Tensor:
         return (looks[rows] @ looks[to].T).clamp(0, 1) * (guesses[rows, None] == guesses[to])
@@ -55,7 +59,7 @@ def choose_questions(
     return rows[chosen].tolist()
 
 # %% ../../nbs/3_beyond/14_questions.ipynb #03ad1687
-def wanted_changes(scores: Tensor, labels: Tensor, margin: float = _MARGIN) -> Tensor:
+def wanted_changes(scores: Tensor, labels: Tensor, margin: float = DEFAULTS.answer_margin) -> Tensor:
     """Return the changes to `(photos, classes)` scores that put each losing label ahead by `margin`."""
     is_label, lead = one_hot(labels, scores.shape[1]).bool(), margins(scores, labels)[:, None]
     middle = scores[is_label][:, None] - lead / 2
@@ -63,7 +67,9 @@ def wanted_changes(scores: Tensor, labels: Tensor, margin: float = _MARGIN) -> T
     return (wanted - scores) * (scores.argmax(dim=1) != labels)[:, None]
 
 # %% ../../nbs/3_beyond/14_questions.ipynb #1399e956
-def fit_reach(catalog: Tensor, pool: Tensor, lead: Tensor, answered: Tensor) -> Tensor:
+def fit_reach(
+    catalog: Tensor, pool: Tensor, lead: Tensor, answered: Tensor, config: FastConfig = DEFAULTS
+) -> Tensor:
     """Return the `(dims, answers)` matrix that turns a photo's looks into each answer's reach.
 
     `catalog`, `pool` and `answered` are unit vectors, `(pictures, dims)`. `lead` has the pool's margins.
@@ -71,12 +77,12 @@ def fit_reach(catalog: Tensor, pool: Tensor, lead: Tensor, answered: Tensor) -> 
     count, dims = len(catalog) + len(pool), pool.shape[1]
     weights, scarcity = 3 * (1 - _places(lead)) ** 2, min(max(1, dims / count), 6) ** 2
     moments = (20 * catalog.T @ catalog + weights * pool.T @ pool) * dims / count
-    moments += _RIDGE * scarcity * torch.eye(dims)
-    weighted = _INSISTENCE * scarcity * answered.double().T
+    moments += config.answer_ridge * scarcity * torch.eye(dims)
+    weighted = config.insistence * scarcity * answered.double().T
     matrix: Tensor = torch.linalg.solve(moments + weighted @ answered.double(), weighted)
     return matrix.float()
 
 # %% ../../nbs/3_beyond/14_questions.ipynb #8c1d3f1f
-def spread(reach: Tensor, wanted: Tensor) -> Tensor:
+def spread(reach: Tensor, wanted: Tensor, least: float = DEFAULTS.least_reach) -> Tensor:
     """Return the photos' changes, given the `(photos, answers)` reach and each answer's `wanted` changes."""
-    return ((reach - _LEAST_REACH) / (1 - _LEAST_REACH)).clamp(min=0) @ wanted
+    return ((reach - least) / (1 - least)).clamp(min=0) @ wanted

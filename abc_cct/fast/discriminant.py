@@ -101,7 +101,7 @@ class Discriminant:
             found.append(photos.take_along_dim(best[:, :, None], dim=1))
         return torch.cat(found)
 
-    def _suspicion(self, tokens: Tensor, template_scores: Tensor) -> Tensor:
+    def suspicion(self, tokens: Tensor, template_scores: Tensor) -> Tensor:
         """Return the suspicion that each photo shows only a look-alike of its best template."""
         if self.suspicions is None:
             return torch.zeros_like(template_scores[:, 0])
@@ -110,6 +110,11 @@ class Discriminant:
         return theirs[:, 0] + (theirs[:, 1:] * features).sum(dim=1)
 
 # %% ../../nbs/3_beyond/03_discriminant.ipynb #49c153e2
+def _metric(scatter: Tensor, shrinkage: float) -> Tensor:
+    """Return the whitening of the `scatter`, once it is scaled and shrunk toward the identity."""
+    return whitening((scatter * len(scatter) / scatter.trace()).lerp(torch.eye(len(scatter)), shrinkage))
+
+
 def solve(
     samples: Tensor, templates: Tensor, weights: Tensor, owners: Tensor, shrinkage: float
 ) -> Discriminant:
@@ -133,7 +138,7 @@ def solve(
         residuals = residuals.flatten(0, 1)
         scatter.addmm_(residuals.T, residuals)
     if scatter.trace() > 1e-8:  # With one sample a template, nothing is known about variation.
-        metric = whitening((scatter * dims / scatter.trace()).lerp(torch.eye(dims), shrinkage))
+        metric = _metric(scatter, shrinkage)
     learned = means(lambda block: _unit(block, metric))
     return Discriminant(metric, learned, owners, support, baseline=torch.zeros(len(owners)))
 
@@ -173,7 +178,7 @@ class Sums:
         centers, metric = self._first / self._support[:, None], torch.eye(dims)
         scatter = (self._second - self._first.T @ centers).float()
         if scatter.trace() > 1e-4 * self._second.trace():  # Any less may be rounding alone.
-            metric = whitening((scatter * dims / scatter.trace()).lerp(metric, shrinkage))
+            metric = _metric(scatter, shrinkage)
         length = ((metric.T @ self._second.float() @ metric).trace() / self._support.sum()).sqrt()
         means = centers.float() @ metric / max(float(length), 1e-6)
         return Discriminant(

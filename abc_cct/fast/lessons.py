@@ -17,7 +17,8 @@ from torch.nn.functional import pad
 
 from ..data.collections import Label
 from .discriminant import Clusters
-from .predictor import Evidence, Predictor
+from .evidence import Evidence, mix
+from .predictor import Predictor
 from .projection import Projection
 from ..runtime.devices import in_blocks
 
@@ -67,18 +68,12 @@ class Lessons:
     scatter: Tensor
 
     @classmethod
-    def of(cls, predictor: Predictor, share: float = 0) -> "Lessons":
-        """Return lessons in the predictor's projections, with a `share` of what it has learned."""
-        assert isinstance(predictor.whole, Evidence) and predictor.gist
-        learned, rows = predictor.whole.discriminant, slice(None if share else 0)
-        back, means, counts = learned.metric.inverse(), learned.means[:, 0], share * learned.support
-        # The samples had length 1 before the metric and after it, which sets their scale and their spread.
-        spread = (1 - means.square().sum(dim=1)).clamp(min=0)
-        scale = 1 / ((means @ back).square().sum(dim=1) + spread)
-        scatter = (counts * scale * spread).sum() * back.T @ back / len(back)
-        centers, gists = scale.sqrt()[:, None] * means @ back, predictor.gist.discriminant.means[:, 0]
-        clusters = predictor.classes[rows], counts[rows], centers[rows], gists[rows]
-        return cls(predictor.whole.projection, predictor.gist.projection, *clusters, scatter)
+    def of(cls, predictor: Predictor) -> "Lessons":
+        """Return empty lessons, in the predictor's projections."""
+        assert isinstance(predictor.whole, Evidence)
+        whole, gist = predictor.whole.projection, predictor.others["gist"].projection
+        centers, gists = (torch.zeros(0, each.basis.shape[1]) for each in (whole, gist))
+        return cls(whole, gist, [], torch.zeros(0), centers, gists, centers.T @ centers)
 
     def with_photos(self, summaries: Tensor, labels: Sequence[Label | None], most: int) -> "Lessons":
         """Return lessons of at most so many clusters, with those of these photos that have a label."""
@@ -101,11 +96,13 @@ class Lessons:
 
     def yielding(self, trial: Predictor, new: Container[Label]) -> "Lessons":
         """Return the lessons in which a cluster goes to any `new` product that a `trial` fit sees in it."""
-        assert isinstance(trial.whole, Evidence) and trial.gist
-        whole, gist = trial.whole._scores(self.centers[:, None]), trial.gist._scores(self.gists[:, None])
-        guesses = (
-            trial.classes[index] for index in whole.lerp(gist, trial.gist_weight).argmax(dim=1).tolist()
+        assert isinstance(trial.whole, Evidence)
+        whole, gist = (
+            trial.whole.scores(self.centers[:, None]),
+            trial.others["gist"].scores(self.gists[:, None]),
         )
+        scores = mix(whole, trial.others, {"gist": gist}, torch.zeros(len(whole)))[0]
+        guesses = (trial.classes[index] for index in scores.argmax(dim=1).tolist())
         pairs = zip(self.labels, guesses, strict=True)
         return replace(self, labels=[guess if guess in new else own for own, guess in pairs])
 

@@ -12,13 +12,9 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from ..distances.neighbors import nearest_neighbors
+from .config import DEFAULTS, FastConfig
 from .discriminant import solve
 from ..runtime.devices import in_blocks
-
-_ROUNDS, _FOLDS = 20, 4
-_WHOLE = 1 / 2, 0.99, 1  # The share of a group to link, the share of flow to pass on, and a gain.
-_PATCHES = 1 / 3, 0.9, 1.5
-_MOST_EACH = 64  # So many photos of a product are enough to trace its paths.
 
 # %% ../../nbs/3_beyond/08_paths.ipynb #5a7c563d
 def flow(features: Tensor, seeds: Tensor, neighbors: int, passed_on: float = 0.9) -> Tensor:
@@ -29,7 +25,7 @@ def flow(features: Tensor, seeds: Tensor, neighbors: int, passed_on: float = 0.9
     links = sparse.csr_array((cosines.clamp(min=0.01).pow(3).flatten().numpy(), ends), shape=(count, count))
     links += links.T
     links, reached = sparse.diags_array(1 / links.sum(axis=1)) @ links, seeds
-    for _ in range(_ROUNDS):
+    for _ in range(20):
         reached = seeds.lerp(torch.from_numpy(links @ reached.numpy()), passed_on)
     return reached
 
@@ -52,25 +48,31 @@ def _as_one(samples: Tensor, metric: Tensor) -> Tensor:
 
 
 def fit_suspicions(
-    samples: Tensor, templates: Tensor, is_seed: Tensor, metric: Tensor, shrinkage: float
+    samples: Tensor,
+    templates: Tensor,
+    is_seed: Tensor,
+    metric: Tensor,
+    shrinkage: float,
+    config: FastConfig = DEFAULTS,
 ) -> Tensor:
     """Return a discriminant's `suspicions`, given its `metric` and `(count, parts, dims)` samples.
 
     Each sample has a template, which is certain if it `is_seed` and else guessed. Each template needs a seed.
     """
+    most = config.most_in_group
     groups = [
-        torch.cat([rows[is_seed[rows]][:_MOST_EACH], rows[~is_seed[rows]][:_MOST_EACH]])
+        torch.cat([rows[is_seed[rows]][:most], rows[~is_seed[rows]][:most]])
         for rows in templates.argsort(stable=True).split(templates.bincount().tolist())
     ]
     used, (_, parts, dims) = torch.cat(groups), samples.shape
-    share, passed_on, gain = _WHOLE if parts == 1 else _PATCHES
+    share, passed_on, gain = (1 / 2, 0.99, 1) if parts == 1 else (1 / 3, 0.9, 1.5)
     kept, kept_templates, is_guess = samples[used], templates[used], ~is_seed[used]
     usual, suspicions = int(is_guess.sum()) / len(groups), torch.zeros(len(groups), 1 + parts * dims)
-    for fold in range(_FOLDS):
-        others = kept_templates % _FOLDS != fold
+    for fold in range(config.folds):
+        others = kept_templates % config.folds != fold
         shrunk = shrinkage if (others & is_guess).any() else 1  # With no photos, there is no metric.
         theirs = solve(kept, kept_templates, others + 1e-6, torch.arange(len(groups)), shrunk).metric
-        for template, rows in list(enumerate(groups))[fold::_FOLDS]:
+        for template, rows in list(enumerate(groups))[fold :: config.folds]:
             seeds, group = is_seed[rows], samples[rows]
             if size := int((~seeds).sum()):
                 neighbors = max(3, round(share * max(usual, min(size, 3 * size - 5 * usual))))

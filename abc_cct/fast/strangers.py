@@ -8,10 +8,10 @@ __all__ = ['stranger_threshold', 'vouched']
 # %% ../../nbs/3_beyond/07_strangers.ipynb #c076b0f0
 from torch import Tensor
 
-_TOWARD_BEST = 0.35
+from .config import DEFAULTS, FastConfig
 
 # %% ../../nbs/3_beyond/07_strangers.ipynb #8bcdd9e1
-def stranger_threshold(scores: Tensor) -> float | None:
+def stranger_threshold(scores: Tensor, config: FastConfig = DEFAULTS) -> float | None:
     """Return the score below which a match may be chance, from the pool's `(photos, classes)` scores.
 
     With no photos or only one class there is no runner-up, and the result is `None`.
@@ -19,7 +19,7 @@ def stranger_threshold(scores: Tensor) -> float | None:
     if len(scores) == 0 or scores.shape[1] == 1:
         return None
     best, runner_up = scores.topk(2).values.median(dim=0).values.clamp(min=0).tolist()
-    return float(runner_up + _TOWARD_BEST * (best - runner_up))
+    return float(runner_up + config.toward_best * (best - runner_up))
 
 # %% ../../nbs/3_beyond/07_strangers.ipynb #d3a69020
 def vouched(scores: Tensor, guesses: Tensor, threshold: float, neighbor_labels: Tensor) -> Tensor:

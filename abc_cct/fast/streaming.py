@@ -6,7 +6,7 @@
 __all__ = ['split_pool', 'stream_pool']
 
 # %% ../../nbs/internals/fast/streaming.ipynb #d94f25a3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -14,36 +14,33 @@ from torch import Tensor
 
 from ..data.collections import Label, Labeled
 from ..data.images import Picture, UnreadablePictureError
+from .config import DEFAULTS, FastConfig
 from .discriminant import Sums
-from .fusion import fuse
+from .evidence import Evidence, mix
+from .kinds import patch_tokens
 from .lessons import Lessons
-from .memory import MOST_EACH, Memory, fingerprint
-from .predictor import Evidence, Predictor
-from .recipe import _NEW_PHOTO, _OTHER_SHOP, _weighed
+from .memory import Memory, fingerprint
+from .predictor import Predictor
+from .recipe import leniency
 from .record import FedPhoto, Record, portable_names
-from .self_training import SelfTrainingConfig
 from .sifting import nearness
 from .strangers import stranger_threshold
-from .views import Views, patch_tokens
+from .views import Views
 from ..nets.embedding import Embedded, Embedder
 from ..runtime.devices import in_blocks
 from ..runtime.errors import warn
 from ..runtime.progress import progress
 
-_MOST_PHOTOS, _MOST_SCORES = 100_000, 120_000_000  # What the usual fit holds in about 4 GB.
-_LEAST_STAGE, _MOST_WAITING = 2000, 20_000
-_LEAN = 2  # How strongly a photo leans toward the products that have few so far.
-
 # %% ../../nbs/internals/fast/streaming.ipynb #b06259af
 def split_pool(
-    catalog: Labeled, pool: Sequence[Picture], sizes: tuple[int, int] | None = None
+    catalog: Labeled, pool: Sequence[Picture], config: FastConfig = DEFAULTS
 ) -> tuple[Sequence[Picture], list[list[Picture]]]:
-    """Return the photos for the usual fit, and the others in stages. A pool that is small enough has none.
-
-    `sizes` overrules the size of the sample and the least size of a stage.
-    """
+    """Return the photos for the usual fit, and the others in stages. A pool that is small enough has none."""
     products = max(1, len({*catalog.labels}))
-    most, stage = sizes or (min(_MOST_PHOTOS, _MOST_SCORES // products), max(products, _LEAST_STAGE))
+    most, stage = (
+        min(config.sample_photos, config.sample_scores // products),
+        max(products, config.least_stage),
+    )
     if len(pool) < most + stage:
         return pool, []
     distinct: dict[str, Picture | None] = {}
@@ -64,13 +61,11 @@ class _Stream:
     """A predictor that goes on learning from photos which it does not keep."""
 
     def __init__(self, views: Views, predictor: Predictor, record: Record, embedder: Embedder) -> None:
-        assert isinstance(predictor.whole, Evidence) and predictor.gist and views.gist
-        self._fitted, self._whole, self._gist = predictor, predictor.whole, predictor.gist
-        self._settings, self._gist_learning = _weighed(SelfTrainingConfig(), views)[0], views.gist[1].learning
-        self._embedder, self._threshold = embedder, predictor.threshold
-        self._leniency = _NEW_PHOTO - _OTHER_SHOP * predictor.patch_weight * bool(predictor.patches)
-
-        view, index = views.whole[1], {label: number for number, label in enumerate(predictor.classes)}
+        assert isinstance(predictor.whole, Evidence)
+        self._fitted, self._whole, self._others = predictor, predictor.whole, {**predictor.others}
+        self._views, self._settings, self._embedder = views, views.settings(), embedder
+        self._threshold = predictor.threshold
+        view, index = views.whole, {label: number for number, label in enumerate(predictor.classes)}
         given = {digest: index[label] for digest, label in record.taught().items() if label is not None}
         labels = torch.tensor([given.get(each.digest, -1) for each in views.data.pool.pictures])
         self._sums, used = Sums(len(index), view.tokens.shape[2]), labels >= 0
@@ -79,46 +74,50 @@ class _Stream:
         self._sums.add(view.tokens[used, 0], labels[used], torch.ones(int(used.sum())))
         self._counts = 1 + labels[used].bincount(minlength=len(index))
 
-    def _scores(self, photos: Embedded, rows: Tensor, whole: Tensor, gist: Tensor) -> Tensor:
-        scores = self._whole._scores(whole).lerp_(self._gist._scores(gist), self._fitted.gist_weight)
-        if (patches := self._fitted.patches) and len(busy := photos.clutter[rows].nonzero()[:, 0]):
-            tokens = patch_tokens(
-                photos.take(rows[busy].tolist()).pictures, patches.projection, self._embedder
-            )
-            weights = self._fitted.patch_weight * photos.clutter[rows[busy]]
-            scores[busy] = fuse(scores[busy], patches._scores(tokens), weights)
-        return scores
+    def _scores(self, photos: Embedded, tokens: Mapping[str, Tensor], rows: Tensor) -> Tensor:
+        scores = {
+            name: self._others[name].scores(each[rows]) for name, each in tokens.items() if name != "whole"
+        }
+        busy = photos.clutter[rows].nonzero()[:, 0]
+        if (patches := self._fitted.patches) and len(busy):
+            pictures = photos.take(rows[busy].tolist()).pictures
+            scores["patches"] = patches.scores(patch_tokens(pictures, patches.projection, self._embedder))
+        whole = self._whole.scores(tokens["whole"][rows])
+        return mix(whole, self._others, scores, photos.clutter[rows], self._settings, busy)[0]
 
     def step(self, photos: Embedded) -> Tensor:
         """Label these photos and learn from them. Return their class indices, with -1 for a stranger."""
-        whole, gist = (kind._project(photos.summaries)[:, None] for kind in (self._whole, self._gist))
-        lean = _LEAN * self._counts.log()
+        kinds = {"whole": self._whole, **self._others}.items()
+        tokens = {name: kind.project(photos.summaries) for name, kind in kinds if not kind.of_patches}
+        lean = self._settings.lean * self._counts.log()
 
-        def judge(*block: Tensor) -> Tensor:
-            scores = self._scores(photos, *block)
+        def judge(rows: Tensor) -> Tensor:
+            scores = self._scores(photos, tokens, rows)
             belief, guesses = (scores / self._settings.belief_temperature - lean).softmax(dim=1).max(dim=1)
             own, best = scores.gather(1, guesses[:, None])[:, 0], scores.topk(min(2, len(lean))).values
             return torch.column_stack([guesses, belief, own, best])
 
-        judged = in_blocks(judge, torch.arange(len(photos)), whole, gist)
+        judged = in_blocks(judge, torch.arange(len(photos)))
         guesses, belief, own = judged[:, :3].T
-        if (chance := stranger_threshold(judged[:, 3:])) is not None:  # One product keeps the fit's own.
-            self._threshold = self._leniency * chance
+        if (chance := stranger_threshold(judged[:, 3:], self._settings)) is not None:  # Else the fit's own.
+            self._threshold = leniency(self._others, self._settings) * chance
         is_choosy = self._settings.strangers or len(lean) == 1
         used = own > (self._threshold if is_choosy and self._threshold is not None else -torch.inf)
         labels, belief = guesses.long()[used], belief[used]
 
         self._counts += labels.bincount(minlength=len(lean))
-        self._sums.add(whole[used, 0], labels, belief)
+        self._sums.add(tokens.pop("whole")[used, 0], labels, belief)
         self._whole = replace(self._whole, discriminant=self._sums.solve(self._settings.shrinkage))
-        learned = self._gist.discriminant.absorbed(gist[used], labels, self._gist_learning * belief)
-        self._gist = replace(self._gist, discriminant=learned)
+        for name, each in tokens.items():
+            kind, learning = self._others[name], self._views.others[name].learning
+            learned = kind.discriminant.absorbed(each[used], labels, learning * belief)
+            self._others[name] = replace(kind, discriminant=learned)
         return torch.where(used, guesses.long(), -1)
 
     def predictor(self) -> Predictor:
         """Return the predictor as it is now."""
         threshold = None if self._fitted.threshold is None else self._threshold
-        return replace(self._fitted, whole=self._whole, gist=self._gist, threshold=threshold)
+        return replace(self._fitted, whole=self._whole, others=self._others, threshold=threshold)
 
 # %% ../../nbs/internals/fast/streaming.ipynb #f73538ac
 def stream_pool(
@@ -127,9 +126,12 @@ def stream_pool(
     """Return a fit of the sample in `views`, once it has learned from the `stages` too."""
     if not (stages and len(views.data.pool)):  # A pool that the sample showed to be unrelated is not used.
         return predictor, record, views.memory
-    assert views.memory
     stream, memory, sample = _Stream(views, predictor, record, embedder), views.memory, views.data.pool
-    lessons = Lessons.of(predictor) if len(memory.data.pool) >= MOST_EACH * len(predictor.classes) else None
+    lessons = (
+        Lessons.of(predictor)
+        if len(memory.data.pool) >= memory.config.memory_each * len(predictor.classes)
+        else None
+    )
     skipped, unrelated, streamed = [*views.data.skipped], [*views.unrelated], dict[Picture, Label | None]()
     waiting = sample.take([])  # Merging into the lessons is slow, so it waits for many photos.
     for stage in progress(stages, "Streaming"):
@@ -138,14 +140,14 @@ def stream_pool(
             warn(f"skipped: {fault}")
             skipped.append(picture)
         if views.unrelated and len(photos):
-            counts = nearness(photos.summaries, sample.summaries, memory.widths) > 1
+            counts = nearness(photos.summaries, sample.summaries, memory.widths, memory.config) > 1
             unrelated += photos.take((~counts).nonzero()[:, 0].tolist()).pictures
             photos = photos.take(counts.nonzero()[:, 0].tolist())
         for picture, index in zip(
             photos.pictures, stream.step(photos).tolist() if len(photos) else [], strict=True
         ):
             streamed[picture] = None if index < 0 else predictor.classes[index]
-        if lessons and (len(waiting := waiting + photos) > _MOST_WAITING or stage is stages[-1]):
+        if lessons and (len(waiting := waiting + photos) > memory.config.most_waiting or stage is stages[-1]):
             labels = [streamed[each] for each in waiting.pictures]
             lessons, waiting = (
                 lessons.with_photos(waiting.summaries, labels, memory.room),

@@ -219,7 +219,7 @@ class Trainer(Generic[_Network]):
         """Return the state of training, or raise `DivergedError` so that no non-finite one is saved."""
         self.check()
         return {
-            "descent": self.optimization.state_dict(),
+            "optimization": self.optimization.state_dict(),
             "pseudo_labels": self.pseudo_labels.to("cpu", copy=True),
             "labeled_steps": self._labeled_steps,
             "history": list(self.history),
@@ -227,7 +227,7 @@ class Trainer(Generic[_Network]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore the state that `state_dict` returned."""
-        self.optimization.load_state_dict(state["descent"])
+        self.optimization.load_state_dict(state["optimization"])
         self.pseudo_labels.copy_(state["pseudo_labels"])
         self._labeled_steps, self._unread = state["labeled_steps"], None
         self.history = [Step(*fields) for fields in state["history"]]

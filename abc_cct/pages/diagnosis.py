@@ -20,8 +20,9 @@ from torch.nn.functional import normalize
 
 from ..data.collections import Label, Labeled
 from ..data.images import UnreadablePictureError
+from ..fast.evidence import LinearEvidence
 from ..fast.patches import match_gallery
-from ..fast.predictor import LinearEvidence, Prediction, Predictor
+from ..fast.predictor import Prediction, Predictor
 from ..fast.record import FedPhoto, Record
 from ..nets.embedding import Embedder
 from ..recognizer.finding import try_finding
@@ -41,7 +42,7 @@ class Pair(NamedTuple):
 
 def _likeness(predictor: Predictor) -> Tensor:
     """Return the likeness of every two products, `(classes, classes)`."""
-    evidence = predictor.patches if predictor.patches and predictor.patch_weight < 1 else predictor.whole
+    evidence = predictor.patches if predictor.patches and predictor.patches.weight < 1 else predictor.whole
     if isinstance(evidence, LinearEvidence):
         return normalize(evidence.weight) @ normalize(evidence.weight).T
     learned = replace(evidence.discriminant, baseline=torch.zeros_like(evidence.discriminant.baseline))

@@ -68,7 +68,7 @@ def _lead_by_labels(
     """Return the margin of each guess if only the catalog and the answers are believed."""
     data = for_fit(memory, None).data
     told = {row: label for row, label in memory.answered(data)[0].items() if label >= 0}
-    labeled = predictor._looks(torch.cat([data.catalog.summaries, data.pool.summaries[[*told]]]))
+    labeled = predictor.looks(torch.cat([data.catalog.summaries, data.pool.summaries[[*told]]]))
     labels = torch.cat([data.labels, torch.tensor([*told.values()], dtype=torch.long)])
     cosines = looks @ labeled.T
     nearest = torch.full((len(looks), len(data.classes)), -1.0)
@@ -80,13 +80,13 @@ def _choose(predictor: Predictor, memory: Memory, count: int) -> list[Question]:
     pool = among(memory.data.pool, unseen, wanted=False)
     if not len(pool):
         raise InputError("the model remembers no photos to ask about: give it some with update")
-    found, looks = judge(predictor, memory, pool), predictor._looks(pool.summaries)
+    found, looks = judge(predictor, memory, pool), predictor.looks(pool.summaries)
     guesses = found.scores.argmax(dim=1)
     doubts = doubt(margins(found.scores, guesses), _lead_by_labels(predictor, memory, looks, guesses))
     asked = torch.tensor(
         [each.digest in memory.answers or each.digest in memory.passed for each in pool.pictures]
     )
-    rows = choose_questions(looks, guesses, doubts, asked.nonzero()[:, 0], count)
+    rows = choose_questions(looks, guesses, doubts, asked.nonzero()[:, 0], count, memory.config)
     best = found.scores[rows].topk(min(_SHOWN, len(predictor.classes))).indices.tolist()
     return [
         Question(pool.pictures[row], [predictor.classes[each] for each in some], bool(found.excess[row] > 0))

@@ -16,17 +16,16 @@ from torch.nn.functional import pad
 from ..data.collections import Label
 from ..fast.along_clips import neighboring_frames
 from ..fast.discriminant import Discriminant
+from ..fast.evidence import Evidence, LinearEvidence
+from ..fast.kinds import patch_tokens
 from ..fast.patches import choose_parts
-from ..fast.predictor import Evidence, LinearEvidence, Predictor
-from ..fast.recipe import FastConfig, feed_pool
+from ..fast.predictor import Predictor
+from ..fast.recipe import feed_pool
 from ..fast.record import Record, make_record, portable_names
-from ..fast.self_training import SelfTrainer, SelfTrainingConfig, View
-from ..fast.views import patch_tokens
+from ..fast.self_training import SelfTrainer, View
 from ..learners.training_set import TrainingSet
 from ..nets.embedding import Embedded, Embedder
 from ..runtime.errors import InputError, warn
-
-_AXES = 4
 
 # %% ../../nbs/internals/recognizer/editing.ipynb #7e1c8b18
 def _templates_at(old: Discriminant, rows: Tensor) -> Discriminant:
@@ -37,13 +36,13 @@ def _templates_at(old: Discriminant, rows: Tensor) -> Discriminant:
     return Discriminant(old.metric, means, owners, support, baseline, suspicions)
 
 
-def _keep(evidence: Evidence, kept: Tensor) -> Evidence:
+def _keep(evidence: Evidence, kept: Tensor, keeps_axes: bool) -> Evidence:
     left = _templates_at(evidence.discriminant, torch.isin(evidence.discriminant.owners, kept))
-    axes = left.means.flatten(0, 1).any(dim=0) | (evidence.usual is not None or evidence.shift is not None)
+    axes = left.means.flatten(0, 1).any(dim=0) | keeps_axes
     axes[0] = True  # A single picture, once centered, has no direction at all.
     owners = torch.searchsorted(kept, left.owners)
     left = replace(left, metric=left.metric[axes][:, axes], means=left.means[..., axes], owners=owners)
-    if left.suspicions is not None and not axes.all():  # Patches keep every axis.
+    if left.suspicions is not None and not axes.all():
         left = replace(left, suspicions=left.suspicions[:, pad(axes, (1, 0), value=True)])
     projection = replace(evidence.projection, basis=evidence.projection.basis[:, axes])
     return replace(evidence, projection=projection, discriminant=left)
@@ -51,11 +50,11 @@ def _keep(evidence: Evidence, kept: Tensor) -> Evidence:
 
 def _carried(old: Predictor, new: Predictor) -> Predictor:
     """Return the `new` predictor with the old one's correction, for the classes and axes that it has."""
-    if old.reach is None or old.correction is None or not (new.gist and isinstance(new.whole, Evidence)):
+    if old.reach is None or old.correction is None or not isinstance(new.whole, Evidence):
         return new
     columns = {label: column for column, label in enumerate(old.classes)}
     chosen = [columns.get(label, -1) for label in new.classes] + [len(columns)]
-    dims = new.gist.projection.basis.shape[1] + new.whole.projection.basis.shape[1]
+    dims = new.others["gist"].projection.basis.shape[1] + new.whole.projection.basis.shape[1]
     reach, correction = pad(old.reach, (0, 0, 0, dims - len(old.reach))), pad(old.correction, (0, 1))
     newer = [label for label in new.classes if label in old.newer or label not in columns]
     return replace(new, reach=reach, correction=correction[:, chosen], newer=newer)
@@ -70,10 +69,10 @@ def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:
     if isinstance(whole, LinearEvidence):
         whole = replace(whole, weight=whole.weight[kept], bias=whole.bias[kept])
     else:
-        whole = _keep(whole, kept)
-    patches, gist = (each and _keep(each, kept) for each in (predictor.patches, predictor.gist))
+        whole = _keep(whole, kept, keeps_axes=False)
+    others = {name: _keep(kind, kept, keeps_axes=True) for name, kind in predictor.others.items()}
     classes = [predictor.classes[row] for row in rows]
-    return _carried(predictor, replace(predictor, classes=classes, whole=whole, patches=patches, gist=gist))
+    return _carried(predictor, replace(predictor, classes=classes, whole=whole, others=others))
 
 # %% ../../nbs/internals/recognizer/editing.ipynb #51485775
 def _with_templates(old: Discriminant, places: Tensor, owners: Tensor) -> Discriminant:
@@ -99,27 +98,27 @@ def _unsuspected(model: Discriminant, labels: Tensor) -> Discriminant:
     return replace(model, suspicions=model.suspicions * ~torch.isin(model.owners, labels)[:, None])
 
 
-def _grow_gist(old: Evidence, places: Tensor, labels: Tensor, data: TrainingSet[Embedded]) -> View:
+def _grow_other(old: Evidence, places: Tensor, labels: Tensor, data: TrainingSet[Embedded]) -> View:
     catalog, pool = (each.summaries[:, -len(old.projection.mean) :] for each in (data.catalog, data.pool))
-    assert old.shift is not None
-    view = View.of_whole_pictures(old.projection(catalog + old.shift), labels, old.projection(pool))
+    view = View.of(catalog if old.shift is None else catalog + old.shift, labels, pool, old.projection)
     prior = _with_classes(old.discriminant, places, labels)
-    return replace(view, owners=prior.owners, prior=prior)
+    return replace(view, owners=prior.owners, prior=prior).with_traits(weight=old.weight)
 
 
 def _grow_whole(
-    old: Evidence, places: Tensor, labels: Tensor, data: TrainingSet[Embedded]
-) -> tuple[Evidence, View]:
+    old: Evidence, places: Tensor, labels: Tensor, data: TrainingSet[Embedded], most: int
+) -> View:
+    """The projection gains at `most` so many axes for each product, and as many for each new one's photos."""
     is_new = ~torch.isin(labels, places)
-    projection = old.projection.widened(data.catalog.summaries, most=_AXES * len(labels.unique()))
-    projection = projection.widened(data.pool.summaries[:2000], most=_AXES * len(labels[is_new].unique()))
+    projection = old.projection.widened(data.catalog.summaries, most * len(labels.unique()))
+    projection = projection.widened(data.pool.summaries[:2000], most * len(labels[is_new].unique()))
     grown = _with_classes(old.discriminant, places, labels)
     axes = projection.basis.shape[1] - len(grown.metric)
     metric = torch.block_diag(grown.metric, torch.eye(axes) * grown.metric.norm(dim=1).median())
     suspicions = None if grown.suspicions is None else pad(grown.suspicions, (0, axes))
     prior = replace(grown, metric=metric, means=pad(grown.means, (0, axes)), suspicions=suspicions)
-    view = View.of_whole_pictures(projection(data.catalog.summaries), labels, projection(data.pool.summaries))
-    return Evidence(projection, prior), replace(view, owners=prior.owners, prior=prior)
+    view = View.of(data.catalog.summaries, labels, data.pool.summaries, projection)
+    return replace(view, owners=prior.owners, prior=prior)
 
 
 def _grow_patches(
@@ -127,12 +126,13 @@ def _grow_patches(
 ) -> View:
     rows = data.pool.clutter.nonzero()[:, 0]
     pictures = data.catalog.pictures + data.pool.take(rows.tolist()).pictures
-    tokens = patch_tokens(pictures, old.projection, embedder)
-    prior, count = _with_templates(old.discriminant, places, labels), len(labels)
-    templates = len(old.discriminant.owners) + torch.arange(count)
-    return View(choose_parts(tokens[:count], old.usual), templates, prior.owners, tokens[count:], rows, prior)
+    catalog, pool = patch_tokens(pictures, old.projection, embedder).split([len(labels), len(rows)])
+    prior, parts = _with_templates(old.discriminant, places, labels), choose_parts(catalog, old.usual)
+    templates = len(old.discriminant.owners) + torch.arange(len(labels))
+    view = View(old.projection, parts, templates, prior.owners, pool, rows, prior=prior)
+    return view.with_traits(weight=old.weight, of_patches=True)
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #cec56649
+
 def _imprint(
     head: LinearEvidence, places: Tensor, labels: Tensor, summaries: Tensor, count: int
 ) -> LinearEvidence:
@@ -147,7 +147,7 @@ def _imprint(
     bias[taught] = (levels - weight @ head.center)[taught]
     return replace(head, weight=weight, bias=bias)
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #4d5b04f4
+# %% ../../nbs/internals/recognizer/editing.ipynb #cec56649
 def add_products(
     predictor: Predictor, data: TrainingSet[Embedded], embedder: Embedder
 ) -> tuple[Predictor, Record]:
@@ -163,21 +163,19 @@ def add_products(
         skipped = portable_names([each.name for each in data.skipped])
         return replace(predictor, classes=classes, whole=head), Record([], [], skipped)
 
-    whole, view = _grow_whole(predictor.whole, places, labels, data)
-    patches = predictor.patches
-    patch_view = _grow_patches(patches, places, labels, data, embedder) if patches else None
-    gist_view = _grow_gist(predictor.gist, places, labels, data) if predictor.gist else None
-    patch_weight, gist_weight = predictor.patch_weight, predictor.gist_weight
-    config = FastConfig(
-        SelfTrainingConfig(
-            balance=0, baseline=False, path_weight=0, patch_weight=patch_weight, gist_weight=gist_weight
-        )
+    config = replace(predictor.config, balance=0, handicaps=False, path_weight=0)
+    view, views = _grow_whole(predictor.whole, places, labels, data, config.new_axes), dict[str, View]()
+    for name, kind in predictor.others.items():
+        given = kind, places, labels, data
+        views[name] = _grow_patches(*given, embedder) if kind.of_patches else _grow_other(*given)
+    learner = SelfTrainer(
+        view, config, views, data.pool.clutter, links=neighboring_frames(data.pool.pictures)
     )
-    links = neighboring_frames(data.pool.pictures)
-    learner = SelfTrainer(view, config.learner, patch_view, data.pool.clutter, gist=gist_view, links=links)
     record = make_record(replace(data, classes=classes), feed_pool(learner, data, config), learner.labels)
-    whole = replace(whole, discriminant=_unsuspected(learner.discriminants[0], labels))
-    patches = patches and replace(patches, discriminant=_unsuspected(learner.discriminants[1], labels))
-    gist = predictor.gist and replace(predictor.gist, discriminant=learner.discriminants[-1])
-    grown = replace(predictor, classes=classes, whole=whole, patches=patches, gist=gist)
+    whole = replace(learner.whole, discriminant=_unsuspected(learner.whole.discriminant, labels))
+    others = {
+        name: replace(kind, discriminant=_unsuspected(learner.others[name].discriminant, labels))
+        for name, kind in predictor.others.items()
+    }
+    grown = replace(predictor, classes=classes, whole=whole, others=others)
     return _carried(predictor, grown), record

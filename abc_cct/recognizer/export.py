@@ -103,8 +103,8 @@ class _OnePicture(nn.Module):
         square, predictor = letterbox_tensor(picture, self.backbone.size), self.predictor
         summaries, patches = _describe(self.backbone, square[None], self.stage, self.depth)
         summaries, patches = summaries.half().float(), patches.half().float()  # As features are stored.
-        by_patches = predictor.patches._read_grid(patches[0]) if predictor.patches else None
-        found = predictor._judge(summaries, clutter_tensor(picture)[None], by_patches)
+        by_patches = predictor.read_patches(patches[0]) if predictor.patches else None
+        found = predictor.judge(summaries, clutter_tensor(picture)[None], by_patches)
         return (found.scores[0] / predictor.temperature).softmax(dim=0), found.excess[0] > 0
 
 # %% ../../nbs/internals/recognizer/export.ipynb #d931512e

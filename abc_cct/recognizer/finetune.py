@@ -20,7 +20,8 @@ from ..curriculum.runs import CurriculumConfig, OnTime
 from ..curriculum.schedulers import EvenInterval, FeedOnPlateau, Scheduler
 from ..data.collections import Labeled
 from ..data.images import Picture
-from ..fast.predictor import Evidence, Predictor
+from ..fast.evidence import Evidence
+from ..fast.predictor import Predictor
 from ..fast.projection import Projection
 from ..fast.recipe import fit_fast
 from ..fast.record import Record
@@ -86,9 +87,7 @@ def fit_finetune(
 ) -> tuple[Embedder, Predictor, Record]:
     """Return an embedder with the trained backbone, and the predictor and record that `fast` then makes."""
     job = {"recipe": "finetune", "backbone": embedder.weights.digest}
-    saved = checkpoint.saved_job() if checkpoint else {}
-    decide = {"pool": True, "bursts": False} if saved and "sifted" not in saved else {}
-    job |= {} if decide else {"sifted": "yes"}  # A checkpoint without this began on the whole pool.
+    decide = (checkpoint.saved_job() if checkpoint else {}).get("decide", {})
     views = read_views(catalog, pool, embedder, decide=decide)
     predictor, record = fit_fast(views)
     found = views.data

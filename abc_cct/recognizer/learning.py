@@ -17,18 +17,15 @@ from ..data.collections import Label, Labeled
 from ..data.images import Picture, UnreadablePictureError
 from ..fast.asking import fit_reach, margins, wanted_changes
 from ..fast.memory import Memory, cluttered, fingerprint, is_blank
-from ..fast.predictor import Predictor, _Judgment
+from ..fast.predictor import Judgment, Predictor
 from ..fast.recipe import fit_fast
 from ..fast.record import Record
-from ..fast.views import _recall
+from ..fast.views import recall
 from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
 from .storage import Model
 from .thumbnails import illustrated
 from ..runtime.errors import InputError, warn
-
-_CLEAR_OF_THRESHOLD = 0.2
-_AXES = 4  # For each new product.
 
 # %% ../../nbs/internals/recognizer/learning.ipynb #f90cdd5e
 def memory_of(model: Model, command: str) -> Memory:
@@ -40,18 +37,18 @@ def memory_of(model: Model, command: str) -> Memory:
             f"{command} needs a memory, and the paper recipe keeps none: fit with the fast recipe"
         )
     raise InputError(
-        f"{command} needs the model's memory of its pool, which was deleted, or was not saved by an older "
-        "version or for a very large job: fit it again. It can still predict, add and remove"
+        f"{command} needs the model's memory of its pool, which was deleted or never saved, as for a very "
+        "large job: fit it again. It can still predict, add and remove"
     )
 
 
-def judge(predictor: Predictor, memory: Memory, photos: Embedded) -> _Judgment:
+def judge(predictor: Predictor, memory: Memory, photos: Embedded) -> Judgment:
     """Return the predictor's judgment of remembered `photos`, which is what `predict` would give."""
     by_patches, rows = None, photos.clutter.nonzero()[:, 0]
     if predictor.patches and len(rows):
-        scored, pictures = predictor.patches._scored, cluttered(photos)
+        scored, pictures = predictor.patches.remembered, cluttered(photos)
         if new := [each for each in pictures if each.digest not in scored]:
-            read = zip(*predictor.patches._read(memory.patches(new)), strict=True)
+            read = zip(*predictor.patches.read(memory.patches(new)), strict=True)
             scored.update(zip((each.digest for each in new), read, strict=True))
         scores, suspicions = (
             torch.stack(each) for each in zip(*(scored[x.digest] for x in pictures), strict=True)
@@ -60,7 +57,7 @@ def judge(predictor: Predictor, memory: Memory, photos: Embedded) -> _Judgment:
             torch.zeros(len(photos), len(predictor.classes)).index_copy_(0, rows, scores),
             torch.zeros(len(photos)).index_copy_(0, rows, suspicions),
         )
-    return predictor._judge(photos.summaries, photos.clutter, by_patches)
+    return predictor.judge(photos.summaries, photos.clutter, by_patches)
 
 
 def believed(predictor: Predictor, memory: Memory) -> dict[str, Label | None]:
@@ -93,8 +90,11 @@ def corrected(predictor: Predictor, memory: Memory) -> Predictor:
     answers = [memory.answers[each.digest] for each in answered.pictures]
     labels = torch.tensor([-1 if each is None else index[each] for each in answers])
     side = torch.where(labels < 0, -1, 1)  # Of the threshold for `known`.
-    of_scores = wanted_changes(found.scores, labels.clamp(min=0)) * (labels >= 0)[:, None]
-    of_known = (side * _CLEAR_OF_THRESHOLD - found.excess) * (side * found.excess <= 0)
+    of_scores = (
+        wanted_changes(found.scores, labels.clamp(min=0), memory.config.answer_margin)
+        * (labels >= 0)[:, None]
+    )
+    of_known = (side * memory.config.clear_of_threshold - found.excess) * (side * found.excess <= 0)
     guesses = zip(answered.pictures, found.scores.argmax(dim=1).tolist(), strict=True)
     holds = [  # "None of these" says nothing of a newer product.
         predictor.classes[guess] in memory.ruled_out.get(each.digest, index) for each, guess in guesses
@@ -104,9 +104,9 @@ def corrected(predictor: Predictor, memory: Memory) -> Predictor:
         return predictor
     scores = judge(predictor, memory, memory.data.pool).scores
     catalog, pool, theirs = (
-        predictor._looks(each.summaries) for each in (memory.data.catalog, memory.data.pool, answered)
+        predictor.looks(each.summaries) for each in (memory.data.catalog, memory.data.pool, answered)
     )
-    reach = fit_reach(catalog, pool, margins(scores, scores.argmax(dim=1)), theirs)
+    reach = fit_reach(catalog, pool, margins(scores, scores.argmax(dim=1)), theirs, memory.config)
     return replace(predictor, reach=reach[:, overrules], correction=wanted[overrules])
 
 
@@ -143,15 +143,14 @@ def _with_earlier(record: Record, earlier: Record, memory: Memory) -> Record:
 
 def refit(model: Model, memory: Memory, embedder: Embedder | None) -> Model:
     """Return the model that a first fit would make of the memory."""
-    views = _recall(ready := for_fit(memory, embedder), embedder)
+    views = recall(ready := for_fit(memory, embedder), embedder)
     predictor, record = fit_fast(views)
     baseline = None
     if record.photos and model.settings.get("recipe") == "fast":
-        baseline = fit_fast(_recall(ready.alone(), None))[0]
+        baseline = fit_fast(recall(ready.alone(), None))[0]
     record = _with_earlier(record, model.record, memory) if model.record else record
     shown = [each for each in ready.data.pool.pictures if not is_blank(each)]
     record = illustrated(record, Labeled(ready.data.catalog.pictures, ready.labels), shown)
-    assert views.memory
     memory = replace(memory, taught=frozenset(memory.answers), related=views.memory.related)
     memory = memory.packed(predictor, record.taught())
     settings = {name: value for name, value in model.settings.items() if name != "one_product"}
@@ -180,13 +179,13 @@ def _claiming(memory: Memory, new: set[Label], embedder: Embedder) -> Memory:
     ready, lessons = for_fit(replace(memory, resting=frozenset()), embedder), memory.lessons
     if lessons:  # The trial keeps their metric, but not their labels, which would hold on to old photos.
         theirs = ready.data.catalog.summaries[[label in new for label in ready.labels]]
-        lessons = lessons.widened(theirs, _AXES * len(new))
+        lessons = lessons.widened(theirs, memory.config.new_axes * len(new))
         ready = replace(ready, lessons=replace(lessons, counts=0 * lessons.counts))
-    trial, record = fit_fast(_recall(ready, embedder))
+    trial, record = fit_fast(recall(ready, embedder))
     claims = {each.digest for each in record.photos if each.label in new}
     if lessons and lessons.labels and claims:
         lessons, pool = lessons.yielding(trial, new), ready.data.pool
-        lessons = lessons.widened(among(pool, claims).summaries[:2000], _AXES * len(new))
+        lessons = lessons.widened(among(pool, claims).summaries[:2000], memory.config.new_axes * len(new))
     return replace(memory, resting=memory.resting.difference(claims), lessons=lessons)
 
 

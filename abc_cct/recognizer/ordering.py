@@ -18,9 +18,10 @@ from ..distances.angle import AngleDistance
 from ..distances.cosine import CosineDistance
 from ..distances.keypoints import KeypointDistance
 from ..distances.sets import Distance
+from ..fast.kinds import patch_tokens
+from ..fast.memory import patch_projection
 from ..fast.patches import PatchDistance
 from ..fast.projection import whiten_summaries
-from ..fast.views import project_patches
 from ..nets.embedding import Embedder
 from ..runtime.errors import check_choice, warn
 
@@ -34,7 +35,8 @@ def _learned_distance(name: str, catalog: list[Picture], pool: list[Picture], em
     if name == "global":
         readable = whiten_summaries(embedded.summaries, embedder.widths)(embedded.summaries)
     else:
-        _, readable = project_patches(catalog, embedded.pictures[len(catalog) :], embedder)
+        photos = embedded.pictures[len(catalog) :]
+        readable = patch_tokens(catalog + photos, patch_projection(catalog, photos, embedder), embedder)
     features = readable.new_zeros(len(catalog + pool), *readable.shape[1:])
     features[torch.tensor([picture not in faults for picture in catalog + pool])] = readable
     return CosineDistance(features) if name == "global" else PatchDistance(features, len(catalog))

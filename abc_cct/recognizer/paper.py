@@ -18,7 +18,8 @@ from ..curriculum.runs import CurriculumConfig
 from ..curriculum.training import DEFAULTS, curriculum_for, train_abc
 from ..data.collections import Label
 from ..data.pixels import Pixels
-from ..fast.predictor import LinearEvidence, Predictor
+from ..fast.evidence import LinearEvidence
+from ..fast.predictor import Predictor
 from ..fast.record import Record, make_record
 from ..learners.batches import Method
 from ..learners.fixmatch import PUBLISHED, FixMatch
@@ -130,10 +131,10 @@ def fit_paper(
     network, catalog, pool = _parts(data, backbone, config, compute)
     if checkpoint:
         own = {name: getattr(config, name) for name in ("distance", "trained_stages", "shrinkage")}
-        whole = True if config.fixmatch and not config.shrinkage else None
+        name = "frozen" if config.shrinkage else "whole" if config.fixmatch else "published"
         order = None if ranker is None else "your own"
         checkpoint.describe(
-            {"recipe": "paper", "backbone": weights.digest, "order": order, "whole": whole, **own}
+            {"recipe": "paper", "backbone": weights.digest, "order": order, "configuration": name, **own}
         )
     run = train_abc(
         network,
@@ -147,8 +148,6 @@ def fit_paper(
         **{name: getattr(config, name) for name in vars(DEFAULTS)},
     )
     _warn_of_collapse(run.pseudo_labels, data.classes)
-    predictor = Predictor(
-        data.classes, _as_evidence(run.trainer), patches=None, temperature=1.0, threshold=None
-    )
+    predictor = Predictor(data.classes, _as_evidence(run.trainer), temperature=1.0, threshold=None)
     record = make_record(data, run.curriculum, run.pseudo_labels)
     return OwnWeights.of(run.network.trunk, weights), predictor, record

@@ -21,13 +21,14 @@ from ..curriculum.ranking import Ranker, RankOnce, grow_bags
 from ..data.collections import Labeled
 from ..data.images import Picture
 from ..distances.sets import Distance
+from ..fast.config import DEFAULTS, FastConfig
 from ..fast.decision import check_choices
 from ..fast.memory import Memory, remember
 from ..fast.predictor import Predictor
-from ..fast.recipe import FastConfig, fit_fast
+from ..fast.recipe import fit_fast
 from ..fast.record import Record
 from ..fast.streaming import split_pool, stream_pool
-from ..fast.views import _recall, read_views
+from ..fast.views import read_views, recall
 from ..learners.training_set import TrainingSet, decode_training_set, embed_training_set
 from ..nets.backbones import load_backbone
 from ..nets.embedding import Embedder
@@ -77,7 +78,7 @@ class Recipe:
     seed: int | None = None
     distance: str | Callable[[list[Picture]], Distance] | None = None
     pretrained: bool = True
-    config: str | None = None
+    config: str | FastConfig | None = None
     ranker: Ranker | None = None
     decide: Mapping[str, Any] | None = None
 
@@ -90,7 +91,10 @@ class Recipe:
                 raise InputError(f"the {self.recipe} recipe has no use for decide")
         if ignored := [name for name in self._given() if name not in _OPTIONS[self.recipe]]:
             raise InputError(f"the {self.recipe} recipe has no use for {', '.join(ignored)}")
-        if self.config is not None:
+        if isinstance(self.config, FastConfig):
+            if self.trains:
+                raise InputError(f"the {self.recipe} recipe has no use for a FastConfig")
+        elif self.config is not None:
             check_choice("config", self.config, CONFIGS)
         if (size := self.batch_size) is not None and not (isinstance(size, Integral) and size > 0):
             raise InputError(f"batch_size must be a whole number above 0, not {size!r}")
@@ -121,7 +125,9 @@ class Recipe:
         return {
             name: value.item() if isinstance(value, np.generic) else value
             for name, value in values.items()
-            if value != getattr(Recipe, name) and not (name == "distance" and callable(value))
+            if value != getattr(Recipe, name)
+            and not (name == "distance" and callable(value))
+            and not isinstance(value, FastConfig)
         }
 
     def settings(self) -> dict[str, Any]:
@@ -139,9 +145,8 @@ class Recipe:
     def _paper_config(self, checkpoint: Checkpoint | None) -> PaperConfig:
         """Return the settings of `paper`. By default a resumed run keeps the configuration it began in."""
         name = "frozen" if self.pretrained else "whole"
-        if saved := checkpoint and checkpoint.saved_job():
-            name = "frozen" if saved.get("shrinkage") else "whole" if saved.get("whole") else "published"
-        return replace(CONFIGS[self.config or name], **self._config())
+        name = (checkpoint.saved_job() if checkpoint else {}).get("configuration", name)
+        return replace(CONFIGS[str(self.config or name)], **self._config())
 
     def _train(
         self, catalog: Labeled, pool: Sequence[Picture], checkpoint: Checkpoint | None
@@ -164,10 +169,10 @@ class Recipe:
             tuned, predictor, record = fit_finetune(catalog, pool, embedder, tuning, compute, checkpoint)
             with warnings.catch_warnings(action="ignore", category=InputWarning):  # They were given above.
                 return tuned, predictor, record, remember(embed_training_set(catalog, pool, tuned), tuned)
-        sample, stages = split_pool(catalog, pool)
-        views = read_views(catalog, sample, embedder, decide=self.decide)
-        ranker = self._own_ranker(views.data)
-        predictor, record = fit_fast(views, FastConfig(ranker=ranker) if ranker else None)
+        fast = self.config if isinstance(self.config, FastConfig) else DEFAULTS
+        sample, stages = split_pool(catalog, pool, fast)
+        views = read_views(catalog, sample, embedder, decide=self.decide, config=fast)
+        predictor, record = fit_fast(views, self._own_ranker(views.data))
         return embedder, *stream_pool(views, predictor, record, stages, embedder)
 
     def fit(
@@ -177,7 +182,7 @@ class Recipe:
         embedder, predictor, record, memory = self._train(catalog, pool, checkpoint)
         record, baseline = illustrated(record, catalog, pool), None
         if memory and record.photos and not self.trains:  # A trained backbone has seen the pool.
-            baseline = fit_fast(_recall(memory.alone(), None))[0]
+            baseline = fit_fast(recall(memory.alone(), None))[0]
         memory = memory and memory.packed(predictor, record.taught())
         settings = self.settings() | ({"one_product": True} if len(predictor.classes) == 1 else {})
         return Model(settings, BackboneIdentity.of(embedder), predictor, record, baseline, memory), embedder

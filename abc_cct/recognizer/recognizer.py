@@ -21,6 +21,7 @@ from ..curriculum.ranking import Ranker
 from ..data.collections import Label, Labeled, Source, read_labeled, read_unlabeled
 from ..data.images import Picture, UnreadablePictureError
 from ..distances.sets import Distance
+from ..fast.config import FastConfig
 from ..fast.decision import Decision
 from ..fast.predictor import Prediction
 from ..fast.record import Record
@@ -68,10 +69,11 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     `fast` fitted in `int8` always runs in it.
 
     `steps`, `learning_rate`, `batch_size` (labeled pictures; three times as many unlabeled ones go with them)
-    and `seed` are for the two recipes that train a network. `pretrained`, `config` and a named `distance` are
-    for `paper`. Its `config` is `frozen`, which trains the last layer, or `published`, which trains them all.
+    and `seed` are for the two recipes that train a network. `pretrained` and a named `distance` are for
+    `paper`. Its `config` is `frozen`, which trains the last layer, or `whole` or `published`.
 
-    In `fast`, `decide` overrules choices of the `decision_` by name, as in `{"patches": 0}`.
+    In `fast`, `decide` overrules choices of the `decision_` by name, as in `{"patches": 0}`, and `config` may
+    be a `FastConfig`.
 
     In `fast` and `paper`, one part of your own may set the order in which `fit` feeds the pool: a `ranker`,
     or a `distance` that is a function from the catalog's and then the pool's pictures to a `Distance`, for
@@ -92,7 +94,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         seed: int | None = None,
         distance: str | Callable[[list[Picture]], Distance] | None = None,
         pretrained: bool = True,
-        config: str | None = None,
+        config: str | FastConfig | None = None,
         ranker: Ranker | None = None,
         decide: Mapping[str, Any] | None = None,
     ) -> None:
@@ -299,6 +301,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         loaded = cls(backbone=model.backbone.name, size=embedder.size, device=device, precision=precision)
         names = model.settings.keys() & loaded.get_params()
         loaded.set_params(**{name: model.settings[name] for name in names})
+        loaded.config = model.predictor.config if model.predictor.config.changes() else loaded.config
         loaded._learned, loaded._embedder = model, embedder
         loaded._note(folder, stamp)
         return loaded

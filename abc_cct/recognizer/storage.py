@@ -9,7 +9,7 @@ __all__ = ['RECOGNIZER', 'write_memory', 'read_memory', 'Model', 'check_replacea
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,10 +18,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from ..fast.config import FastConfig
 from ..fast.discriminant import Discriminant
+from ..fast.evidence import Evidence, LinearEvidence
 from ..fast.lessons import Lessons
 from ..fast.memory import Kept, Memory
-from ..fast.predictor import Evidence, LinearEvidence, Predictor, grouped, ungrouped
+from ..fast.predictor import Predictor, grouped, ungrouped
 from ..fast.projection import Projection
 from ..fast.record import Record
 from ..learners.training_set import TrainingSet
@@ -30,6 +32,7 @@ from ..nets.identity import BackboneIdentity
 from ..runtime.bundles import Bundle, Format
 from ..runtime.errors import InputError, warn
 from ..runtime.files import relative_path
+from ..runtime.migrations import RECOGNIZER_FORMAT, current_memory, current_predictor, stored_answers
 from ..scenes.finder import Finder
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #2b27fd86
@@ -82,17 +85,16 @@ def write_memory(memory: Memory, folder: Path) -> bytes:
     return safetensors.torch.save(tensors)
 
 
-def _format_5(text: dict[str, Any], pool: Embedded) -> dict[str, Any]:
-    """Return what the text of an older format lacks."""
-    products = frozenset({*text["classes"], *text["answers"].values()} - {None})
-    ruled_out = {digest: products for digest, label in text["answers"].items() if label is None}
-    return {"ruled_out": grouped(ruled_out), "shelved": {}, "related": [x.digest for x in pool.pictures]}
+def read_memory(
+    content: bytes, folder: Path, classes: Sequence[Any] = (), predictor: Mapping[str, Tensor] | None = None
+) -> Memory:
+    """Return the memory that `write_memory` wrote, for a model that is now in `folder`.
 
-
-def read_memory(content: bytes, folder: Path) -> Memory:
-    """Return the memory that `write_memory` wrote, for a model that is now in `folder`."""
-    tensors, base = safetensors.torch.load(content), folder.resolve()
-    text, pictures = json.loads(tensors["text"].numpy().tobytes()), []
+    A migration may need the `classes` and the tensors of the model's `predictor`.
+    """
+    tensors, base, pictures = safetensors.torch.load(content), folder.resolve(), []
+    text = json.loads(tensors["text"].numpy().tobytes())
+    text, tensors = current_memory(text, tensors, [*classes], predictor or {})
     jpegs = tensors["jpegs"].split([entry[-1] for entry in text["pictures"]])
     for (name, is_file, box, follows, digest, _), jpeg in zip(text["pictures"], jpegs, strict=True):
         name = os.path.normpath(base / name) if is_file else name
@@ -114,8 +116,7 @@ def read_memory(content: bytes, folder: Path) -> Memory:
     groups = defaultdict[str, dict[str, Tensor]](dict)
     for name, each in tensors.items():
         groups[name.partition(".")[0]][name.partition(".")[2]] = each
-    if "ruled_out" not in text:
-        text |= _format_5(text, pool)
+    sets: dict[str, Any] = {name: frozenset(text[name]) for name in _SETS}
     spaces = (Projection(**groups[name]) for name in _PROJECTIONS)
     return Memory(
         TrainingSet(text["classes"], catalog, tensors["labels"], pool, []),
@@ -131,13 +132,15 @@ def read_memory(content: bytes, folder: Path) -> Memory:
         lessons=Lessons(next(spaces), next(spaces), text["lessons"], **groups["lessons"])
         if "lessons" in groups
         else None,
-        **{name: frozenset(text[name]) for name in _SETS},
+        **sets,
     )
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #71e1eecd
 _Part = TypeVar("_Part")
-RECOGNIZER = Format("recognizer", 5, ("predictor", "network", "baseline", "finder", "record", "memory"))
-_KINDS, _ANSWERS = ("whole", "patches", "gist"), ("reach", "correction")
+RECOGNIZER = Format(
+    "recognizer", RECOGNIZER_FORMAT, ("predictor", "network", "baseline", "finder", "record", "memory")
+)
+_TRAITS, _ANSWERS = ("weight", "of_patches", "by_photo"), ("reach", "correction")
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #64ee2e99
 @dataclass(frozen=True)
@@ -165,16 +168,17 @@ class Model:
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #fef02793
 def _scalars(predictor: Predictor) -> dict[str, Any]:
-    scalars = {name: value for name, value in vars(predictor).items() if name not in _KINDS + _ANSWERS}
-    return scalars | {"told": grouped(predictor.told)}
+    scalars = {name: getattr(predictor, name) for name in ("classes", "temperature", "threshold", "newer")}
+    others = {name: {key: getattr(kind, key) for key in _TRAITS} for name, kind in predictor.others.items()}
+    return scalars | {"others": others, "config": predictor.config.changes(), "told": grouped(predictor.told)}
 
 
 def _tensors(predictor: Predictor) -> dict[str, Tensor]:
     parts: dict[str, Any] = {}
-    for kind in _KINDS:
-        if isinstance(evidence := getattr(predictor, kind), LinearEvidence):
+    for kind, evidence in {"whole": predictor.whole, **predictor.others}.items():
+        if isinstance(evidence, LinearEvidence):
             parts[f"{kind}.head"] = asdict(evidence)
-        elif evidence:
+        else:
             parts[f"{kind}.projection"] = asdict(evidence.projection)
             parts[f"{kind}.discriminant"] = asdict(evidence.discriminant)
             parts[kind] = {"usual": evidence.usual, "shift": evidence.shift}
@@ -190,7 +194,7 @@ def check_replaceable(folder: Path, model: Model | None = None) -> None:
     pairs = [(read_memory(each, folder).told, remembered) for each in RECOGNIZER.stored(folder, "memory")]
     if (header := folder / "model.json").is_file():  # Answers outlive a memory that was deleted.
         obeyed = {**model.predictor.told, **remembered} if model else {}
-        pairs.append((ungrouped(json.loads(header.read_bytes()).get("told", [])), obeyed))
+        pairs.append((ungrouped(stored_answers(json.loads(header.read_bytes()))), obeyed))
     for theirs, ours in pairs:
         if not theirs.items() <= ours.items():
             raise InputError(
@@ -226,27 +230,32 @@ def _fields(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
 
-def _evidence(tensors: dict[str, Tensor], kind: str) -> Evidence:
+def _evidence(tensors: dict[str, Tensor], kind: str, **traits: Any) -> Evidence:
     projection = Projection(**_fields(tensors, f"{kind}.projection."))
     discriminant = Discriminant(**_fields(tensors, f"{kind}.discriminant."))
-    return Evidence(projection, discriminant, tensors.get(f"{kind}.usual"), tensors.get(f"{kind}.shift"))
+    usual, shift = tensors.get(f"{kind}.usual"), tensors.get(f"{kind}.shift")
+    return Evidence(projection, discriminant, usual=usual, shift=shift, **traits)
 
 
-def _predictor(content: bytes, header: dict[str, Any]) -> Predictor:
-    tensors = safetensors.torch.load(content)
+def _predictor(content: bytes, entry: dict[str, Any]) -> Predictor:
+    entry = current_predictor(entry, tensors := safetensors.torch.load(content))
     head = _fields(tensors, "whole.head.")
     whole = LinearEvidence(**head) if head else _evidence(tensors, "whole")
-    patches, gist = (_evidence(tensors, kind) if _fields(tensors, kind) else None for kind in _KINDS[1:])
     rows = whole.discriminant.owners if isinstance(whole, Evidence) else whole.bias
-    if len(set(header["classes"])) != len(rows):
+    if len(set(entry["classes"])) != len(rows):
         raise ValueError("its classes do not match its tensors")
-    threshold = None if header["threshold"] is None else float(header["threshold"])
-    temperature, patch_weight = float(header["temperature"]), float(header["patch_weight"])
-    added = gist, float(header.get("gist_weight", 0)), tuple(header.get("by_photo", ()))  # Not in format 1.
-    answers: dict[str, Any] = {name: tensors.get(name) for name in _ANSWERS}
-    answers |= {"told": ungrouped(header.get("told", [])), "newer": tuple(header.get("newer", ()))}
-    classes = list(header["classes"])
-    return Predictor(classes, whole, patches, temperature, threshold, patch_weight, *added, **answers)
+    return Predictor(
+        list(entry["classes"]),
+        whole,
+        float(entry["temperature"]),
+        None if entry["threshold"] is None else float(entry["threshold"]),
+        {name: _evidence(tensors, name, **traits) for name, traits in entry["others"].items()},
+        FastConfig(**entry["config"]),
+        tensors.get("reach"),
+        tensors.get("correction"),
+        ungrouped(entry["told"]),
+        tuple(entry["newer"]),
+    )
 
 
 def _if_there(
@@ -274,10 +283,9 @@ def load_model(folder: Path) -> Model:
             bundle, faults, "baseline", lambda content: _predictor(content, header["baseline"])
         )
         finder = _if_there(bundle, faults, "finder", Finder.from_bytes)
-        memory = _if_there(bundle, faults, "memory", lambda content: read_memory(content, folder))
-        if memory and memory.let_go and not memory.lessons:  # Formats 3 and 4 kept none.
-            share = len(memory.let_go) / (len(memory.let_go) + len(memory.data.pool))
-            memory = replace(memory, lessons=Lessons.of(predictor, share))
+        known = predictor.classes, safetensors.torch.load(bundle.read("predictor"))
+        memory = _if_there(bundle, faults, "memory", lambda content: read_memory(content, folder, *known))
+        memory = memory and replace(memory, config=predictor.config)
         return Model(
             dict(header["settings"]),
             BackboneIdentity.read(bundle),

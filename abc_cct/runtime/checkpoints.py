@@ -21,8 +21,9 @@ from torch import Tensor
 
 from .errors import InputError, warn
 from .files import check_writable, write_atomically
+from .migrations import CHECKPOINT_FORMAT, current_checkpoint
 
-_FORMAT, _VERSION = "abc-cct checkpoint", 1
+_FORMAT = "abc-cct checkpoint"
 
 # %% ../../nbs/internals/runtime/checkpoints.ipynb #83e34b33
 def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
@@ -39,7 +40,7 @@ def _encode(job: Mapping[str, Any], state: Mapping[str, Any]) -> bytes:
         tensors[name := str(len(tensors))] = tensor.detach().to("cpu", copy=True).contiguous()
         return {"$tensor": name}
 
-    header = {"version": _VERSION, "job": job, "state": state}
+    header = {"version": CHECKPOINT_FORMAT, "job": job, "state": state}
     text = json.dumps(header, default=refer)
     return safetensors.torch.save(tensors, {_FORMAT: text, "checksum": _checksum(text, tensors)})
 
@@ -52,11 +53,11 @@ def _decode(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         header = json.loads(
             metadata[_FORMAT], object_hook=lambda node: tensors.get(node.get("$tensor", ""), node)
         )
-        if header["version"] > _VERSION:
+        if header["version"] > CHECKPOINT_FORMAT:
             raise InputError(f"{path} has format {header['version']}, which needs a newer abc-cct")
         if metadata["checksum"] != _checksum(metadata[_FORMAT], tensors):
             raise ValueError("it does not match its checksum")
-        return dict(header["job"]), dict(header["state"])
+        return current_checkpoint(header)
     except InputError:
         raise
     except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
@@ -95,6 +96,7 @@ class Checkpoint:
         saved, state = _decode(self.path)
         if changed := [key for key in self._job if saved.get(key) != self._job[key]]:
             raise InputError(f"{self.path} is of another run: it differs in {', '.join(changed)}")
+        self._job = saved | self._job  # What only a migration said must outlast the next save.
         return state
 
     def offer(self, state: Callable[[], Mapping[str, Any]], now: bool = False) -> None:

@@ -48,7 +48,7 @@ def _explained(look: tuple[Tensor, Tensor]) -> float:
 
 @dataclass(frozen=True)
 class Finder:
-    """Finds the boxes of products, without their names. Earlier releases stored no `stride`."""
+    """Finds the boxes of products, without their names. The `stride` is that of `read_grid`."""
 
     head: BoxHead
     stride: int | None = None
