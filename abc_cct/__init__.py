@@ -38,7 +38,7 @@ _HOMES = {
     "FixMatch": "learners.fixmatch",
     "FreeMatch": "learners.freematch",
     "Recognizer": "recognizer.recognizer",
-    "Supervised": "learners.supervised",
+    "Supervised": "learners.batches",
     "compare_methods": "experiments.methods",
     "train_abc": "curriculum.training",
 }

@@ -11,8 +11,7 @@ import pytest
 from PIL import Image
 from torchvision import datasets
 
-from abc_cct.data import datasets
-from abc_cct.data.datasets import load_categories, split_classes
+from abc_cct.data.datasets import _ARCHIVES, load_categories, split_classes
 from abc_cct.runtime.errors import InputError
 
 NAMES = list("abcdefghij")
@@ -96,7 +95,7 @@ def test_a_set_of_several_files_arrives_whole_or_not_at_all(cli, tmp_path, data,
     files = {f"{name}.gz": gzip.compress(content) for name, content in mnist_files().items()}
     write(mirror := tmp_path / "mirror", files)
     checksums = {f"published/{name}": md5(content).hexdigest() for name, content in files.items()}
-    monkeypatch.setitem(datasets._ARCHIVES, "mnist", checksums)
+    monkeypatch.setitem(_ARCHIVES, "mnist", checksums)
 
     assert cli("download", "mnist", "--url", mirror.as_uri()).status == 0
     assert load_categories("mnist")[0].labels == ["3", "0", "9"]

@@ -35,14 +35,16 @@ def film(path, images=VIEWS, *, codec="libx264", times=None, prepare=None, muxer
     with av.open(str(path), "w", options=muxer or {}) as container:
         video = container.add_stream(codec, 10, options, time_base=Fraction(1, 100))
         for name, value in {"width": images[0].width, "height": images[0].height, **settings}.items():
-            setattr(video.codec_context, name, value)
-        video.codec_context.time_base = Fraction(1, 100)
+            setattr(video.cctx, name, value)
+        video.cctx.time_base = Fraction(1, 100)
         if prepare:
             prepare(video)
         for image, time in zip(images, times or range(0, 10 * len(images), 10), strict=True):
             matrix = {1: "ITU709", 9: "BT2020"}.get(settings.get("colorspace"), "ITU601")
             frame = av.VideoFrame.from_image(image).reformat(
-                format=video.pix_fmt, dst_colorspace=matrix, dst_color_range=settings.get("color_range", 1)
+                format=video.cctx.pix_fmt,
+                dst_colorspace=matrix,
+                dst_color_range=settings.get("color_range", 1),
             )
             frame.pts, frame.time_base = time, Fraction(1, 100)
             container.mux(video.encode(frame))
@@ -264,6 +266,7 @@ def test_a_title_that_two_products_share_is_left_out_but_a_shared_clip_is_refuse
 
 def test_metadata_that_is_not_utf_8_does_no_harm(tmp_path):
     path = film(tmp_path / "a.mp4", prepare=lambda video: video.metadata.update(handler_name="caf???"))
-    assert b"caf???" in (content := path.read_bytes())
+    content = path.read_bytes()
+    assert b"caf???" in content
     path.write_bytes(content.replace(b"caf???", b"caf\xe9\xff\xfe"))
     assert shows_all(frames_of(path), VIEWS)

@@ -34,7 +34,7 @@ def test_the_whole_abc_paper_runs_by_one_command_at_smoke_scale(cli, common_fold
 def test_each_cct_experiment_runs_at_smoke_scale(cli, common_folder, experiment):
     result = cli("reproduce", experiment, "-o", common_folder / "results")
     assert result.status == 0 and "not run:" not in result.out
-    expected = {"joining": " mended, ", "cct-claim": "| shuffled |", "cct": "| Verdict |"}
+    expected = {"joining": " corrected, ", "cct-claim": "| shuffled |", "cct": "| Verdict |"}
     assert expected.get(experiment, "| **CCT-Net (code)** |") in result.out
 
 

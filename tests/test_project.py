@@ -131,6 +131,12 @@ def test_the_site_is_staged_without_nbdevs_directives(tmp_path):
     pages = {page.name: page.read_text(encoding="utf-8") for page in tmp_path.glob("site/nbs/**/*.ipynb")}
     assert "filename: abc_cct/distances/sets.py" in pages["06_set_distances.ipynb"]
     assert [name for name, text in pages.items() if re.search(r'"# ?\| ?(?! |\w[\w-]*: )', text)] == []
+    assert pages["06_set_distances.ipynb"].count("code-summary: Imports") == 2
+    reference = (tmp_path / "site/reference.md").read_text(encoding="utf-8")
+    assert (
+        "### `Recognizer.save`" in reference and "```python\ntrain_abc(network, catalog, pool," in reference
+    )
+    assert "Return the best guess for each photo" in reference and " at 0x" not in reference
 
 
 def test_the_readme_example_runs(job, tmp_path, monkeypatch):

@@ -94,7 +94,7 @@ def _frozen(network: nn.Module) -> Iterator[None]:
         network.requires_grad_(True)
 
 
-def _lesson(adversary: nn.Module, pairs: PairBatch, logits: Tensor, config: LoopConfig) -> Tensor:
+def _adversarial_loss(adversary: nn.Module, pairs: PairBatch, logits: Tensor, config: LoopConfig) -> Tensor:
     """Return the classifier's adversarial loss for its `logits` on these target `pairs`."""
     with _frozen(adversary):
         if not config.ask_both:
@@ -186,7 +186,7 @@ class AdversarialNetworks:
                 supervised = binary_cross_entropy_with_logits(logits[0], batches[0].same.float())
                 loss += self.config.supervised_weight * supervised
             if adversary:
-                loss += _lesson(adversary, batches[-1], logits[-1], self.config)
+                loss += _adversarial_loss(adversary, batches[-1], logits[-1], self.config)
         self.optimizations[0].step(loss)
         return loss.detach()
 

@@ -82,7 +82,7 @@ def _decoded(file: BinaryIO, name: str) -> Iterator[tuple["VideoFrame", float]]:
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise EOFError("it has no video in a known format")
         video = container.streams.video[0]
-        video.thread_type, video.thread_count = "AUTO", min(decoding_threads(), 16)
+        video.cctx.thread_type, video.cctx.thread_count = "AUTO", min(decoding_threads(), 16)
         end, count, is_damaged, is_spoiled = 0.0, 0, bool(holes), False
         for packet in container.demux():
             if packet.pts is not None and packet.time_base:
@@ -272,6 +272,6 @@ def write_clip(path: Path, images: Iterable[Image.Image], rate: int = 30) -> Non
         assert isinstance(video, av.VideoStream)
         for number, image in enumerate(images):
             if number == 0:
-                video.width, video.height = image.size
+                video.cctx.width, video.cctx.height = image.size
             container.mux(video.encode(av.VideoFrame.from_ndarray(np.asarray(image), format="rgb24")))
         container.mux(video.encode())

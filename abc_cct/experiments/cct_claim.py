@@ -26,7 +26,7 @@ from ..comparison.translate import TranslationData, set_up
 from abc_cct.experiments.cct_runs import (
     REFERENCES,
     HeldOut,
-    configured_way,
+    configured_variant,
     if_available,
     load_small_task,
     references_for,
@@ -82,7 +82,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "no cross-attention": {"cross_heads": 0},
     "shuffled": {},
     "direct": {"discriminator_steps": 0},
-    "mended": {"source_only": True, "ask_both": True},
+    "modified": {"source_only": True, "ask_both": True},
     "text": {},
     "text, no discriminator": {"discriminator_steps": 0},
 }
@@ -133,9 +133,9 @@ def _enter(
     name: str, split: str, scale: str, labels: int | None, contender: str, settings: Mapping[str, Any]
 ) -> _Contender:
     """Return a contender that is ready for its first step."""
-    task, way = load_small_task(name, split, scale), "text" if contender.startswith("text") else "code"
+    task, variant = load_small_task(name, split, scale), "text" if contender.startswith("text") else "code"
     taught = None if contender == "direct" else labels  # It has labels: the source's.
-    config, trunk = configured_way(name, scale, way, {**_SETTINGS[contender], **settings}, taught)
+    config, trunk = configured_variant(name, scale, variant, {**_SETTINGS[contender], **settings}, taught)
     if "backbone" in settings:  # A probe that names the backbone trains its own last block.
         trunk = config.trunk("auto", "auto")
     data = TranslationData.read(task.source, task.labeled(labels, config.seed), task.pool, trunk)
@@ -227,12 +227,12 @@ _REAL = ["cifar-10", "mini-imagenet"]
 DATASETS = {"smoke": ["drawn"], "cpu": _REAL, "paper": _REAL}
 SEEDS = {"smoke": range(1), "cpu": range(3), "paper": range(3)}
 LABELS = (0, 20)
-CONTENDERS = ["no discriminator", "code", "no cross-attention", "shuffled", "direct", "mended"]
+CONTENDERS = ["no discriminator", "code", "no cross-attention", "shuffled", "direct", "modified"]
 CONTENDERS += ["text", "text, no discriminator"]
 
 RATES = (1e-4, 1e-3)
 TUNED = [
-    *product([0], ("no discriminator", "code", "direct", "mended", "text")),
+    *product([0], ("no discriminator", "code", "direct", "modified", "text")),
     *product([20], ("no discriminator", "code", "text")),
 ]
 
@@ -244,8 +244,8 @@ PROBES: dict[str, tuple[str, dict[str, Any]]] = {
     "code, soft source scores": ("code", {"softness": 0.3}),
     "code, random pairs": ("code", {"mates": "random"}),
     "code, five times the steps": ("code", {"steps": 1000, "warmup": 0.01}),
-    "text, mended": ("text", {"source_only": True, "ask_both": True, "learning_rate": 1e-3}),
-    **{f"pretrained block: {name}": (name, _WIDE) for name in ("no discriminator", "code", "mended")},
+    "text, modified": ("text", {"source_only": True, "ask_both": True, "learning_rate": 1e-3}),
+    **{f"pretrained block: {name}": (name, _WIDE) for name in ("no discriminator", "code", "modified")},
 }
 
 # %% ../../nbs/internals/experiments/cct_claim.ipynb #b47db3ed
@@ -255,7 +255,7 @@ def _checks(scale: str) -> Rows:
     for name in DATASETS[scale]:
         measure = partial(measure_contender, name, "val", scale)
         found[f"gate/{name}/true labels"] = partial(measure, None, "no discriminator", {})
-        teachers: tuple[str | int, ...] = ("code", "mended", 0, 1)
+        teachers: tuple[str | int, ...] = ("code", "modified", 0, 1)
         for teacher in teachers:
             found[f"gate/{name}/taught by {teacher}"] = partial(measure_teaching, name, "val", scale, teacher)
         for (labels, contender), rate in product(TUNED, RATES) if scale == "cpu" else ():
@@ -264,7 +264,7 @@ def _checks(scale: str) -> Rows:
             )
     for title, probe in PROBES.items() if scale == "cpu" else ():
         found[f"probe/{title}"] = partial(measure_contender, _REAL[0], "val", scale, 0, *probe)
-    for name in ("no discriminator", "code", "mended", "direct") if scale == "cpu" else ():
+    for name in ("no discriminator", "code", "modified", "direct") if scale == "cpu" else ():
         found[f"probe/MNIST: {name}"] = partial(measure_contender, "mnist", "val", scale, 0, name, {})
     return found
 
@@ -313,7 +313,7 @@ def _format_gates(results: Results, scale: str) -> str:
         ["A constant network's accuracy", "chance", *gate("taught by code", "before")],
         ["The classifier's accuracy, from true labels", "high", *gate("true labels", "one_reference")],
     ]
-    for title, contender in [("The code's", "code"), ("Mended", "mended")]:
+    for title, contender in [("The code's", "code"), ("Modified", "modified")]:
         lines += [
             [f"{title} discriminator: AUROC on source pairs", "90", *link(contender, "source")],
             ["The same, on target pairs", "80", *link(contender, "target")],
@@ -351,7 +351,7 @@ def _leads(results: Results, scale: str, column: str, ahead: str, behind: str) -
 
 _COMPARED = [
     *(("code", other) for other in ("no discriminator", "shuffled", "no cross-attention", "direct")),
-    *(("mended", other) for other in ("no discriminator", "code", "direct")),
+    *(("modified", other) for other in ("no discriminator", "code", "direct")),
     ("text", "text, no discriminator"),
 ]
 

@@ -28,7 +28,7 @@ from .summaries import Results, percent
 
 # %% ../../nbs/internals/experiments/cct_tables.ipynb #17b56f2d
 SOFTNESS = (0.01, 0.1, 0.2, 0.3)
-LENGTHS = (200, 800)  # The steps of the paper's ways at `cpu` scale, without labels and with them.
+LENGTHS = (200, 800)  # The steps of the paper's variants at `cpu` scale, without labels and with them.
 _ABLATIONS: dict[str, dict[str, Any]] = {
     "no false pairs": {"false_pairs": False},
     "no discriminator": {"discriminator_steps": 0},
@@ -36,7 +36,9 @@ _ABLATIONS: dict[str, dict[str, Any]] = {
     "score at input": {"score_at_input": True},
     **{f"softness {each}": {"softness": each} for each in SOFTNESS},
 }
-_WAYS = {"text": "text", "code": "code", "ours": "ours", "full": "ours"} | dict.fromkeys(_ABLATIONS, "code")
+_VARIANTS = {"text": "text", "code": "code", "ours": "ours", "full": "ours"} | dict.fromkeys(
+    _ABLATIONS, "code"
+)
 TIMED = (
     ("code", 20),
     ("code", None),
@@ -52,7 +54,7 @@ TIMED = (
 class Cell:
     """One run of a `method` on a task. `labels` counts a class's labels, and `None` means all.
 
-    The method is a way to run CCT-Net, an ablation, a rival or `single`.
+    The method is a variant of CCT-Net, an ablation, a rival or `single`.
     """
 
     task: str
@@ -64,7 +66,7 @@ class Cell:
     def name(self) -> str:
         """The name of the cell's row in the results."""
         where = f"{self.task} on {self.unseen}" if self.unseen else self.task
-        labels = f"{'all' if self.labels is None else self.labels}/" if self.method in _WAYS else ""
+        labels = f"{'all' if self.labels is None else self.labels}/" if self.method in _VARIANTS else ""
         return f"{where}/{labels}{self.method}"
 
     def measure(self, scale: str) -> Figures:
@@ -76,9 +78,9 @@ class Cell:
         settings = FOR_TABLES[scale] | _ABLATIONS.get(self.method, {})
         if self.method == "single":
             return measure_single(self.task, "test", scale, settings, 10 if scale == "paper" else 1, "code")
-        if scale == "cpu" and _WAYS[self.method] != "ours":
+        if scale == "cpu" and _VARIANTS[self.method] != "ours":
             settings["steps"] = LENGTHS[self.labels != 0]
-        options |= {"way": _WAYS[self.method], "small": True}
+        options |= {"variant": _VARIANTS[self.method], "small": True}
         return measure_run(self.task, "test", scale, self.labels, settings, **options)
 
     @property
@@ -86,9 +88,9 @@ class Cell:
         """The method's name in a table."""
         if self.method in RIVALS:
             return RIVALS[self.method].title
-        if (way := _WAYS.get(self.method, "code")) == "ours":
+        if (variant := _VARIANTS.get(self.method, "code")) == "ours":
             return "**Ours (mined pairs)**"
-        return f"**CCT-Net ({way})**" if way == self.method else f"CCT-Net (code), {self.method}"
+        return f"**CCT-Net ({variant})**" if variant == self.method else f"CCT-Net (code), {self.method}"
 
     def backbone(self, scale: str) -> str:
         """Return which network the method starts from, and which part of it is trained."""
@@ -96,7 +98,7 @@ class Cell:
         if rival and scale == "smoke":
             return "a tiny ResNet, random, all trained"
         name = ((rival and rival.backbone) or SCALES[scale].backbone).partition("/")[2].partition(".")[0]
-        if _WAYS.get(self.method) == "ours":
+        if _VARIANTS.get(self.method) == "ours":
             return f"{name}, last block trained"
         if self.method == "cnaps":
             return f"{name}, frozen and adjusted"
@@ -230,12 +232,12 @@ _SCORES = ["code", *(f"softness {each}" for each in SOFTNESS)]
 
 
 def _lines(
-    published: Mapping[int | None, Sequence[float]], ways: Sequence[str] = ("text", "code", "ours")
+    published: Mapping[int | None, Sequence[float]], variants: Sequence[str] = ("text", "code", "ours")
 ) -> list[Line]:
-    """Each way with each count of labels. The paper has no figure for ours."""
+    """Each variant with each count of labels. The paper has no figure for ours."""
     return [
-        Line(way, labels, () if way == "ours" else figures)
-        for way in ways
+        Line(variant, labels, () if variant == "ours" else figures)
+        for variant in variants
         for labels, figures in published.items()
     ]
 

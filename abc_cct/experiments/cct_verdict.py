@@ -22,7 +22,7 @@ from abc_cct.experiments.cct_runs import (
     REFERENCES,
     HeldOut,
     class_numbers,
-    configured_way,
+    configured_variant,
     if_available,
     load_task,
     measure_run,
@@ -59,17 +59,17 @@ def _carry_over(earlier: Sequence[nn.Module], later: Sequence[nn.Module]) -> Non
             ours[tuple(map(slice, theirs.shape))] = theirs
 
 # %% ../../nbs/internals/experiments/cct_verdict.ipynb #a655beb8
-def _grow_comparator(task: Task, scale: str, name: str, way: str) -> Iterator[Tensor]:
-    config, trunk = configured_way(name, scale, way, FOR_TABLES[scale] | {"steps": _STEPS[scale]})
+def _grow_comparator(task: Task, scale: str, name: str, variant: str) -> Iterator[Tensor]:
+    config, trunk = configured_variant(name, scale, variant, FOR_TABLES[scale] | {"steps": _STEPS[scale]})
     networks: list[nn.Module] = []
     for stage in _stages(task):
         data = TranslationData.read(stage.source, stage.target, [], trunk)
         run, judge = set_up(data, trunk, config, choose_compute(training=True))
         _carry_over(networks, networks := [optimization.averaged() for optimization in run.optimizations])
         run.train()
-        yield HeldOut.see(judge, stage.labeled(None if way == "ours" else REFERENCES, 0), stage.test).guesses(
-            judge
-        )
+        yield HeldOut.see(
+            judge, stage.labeled(None if variant == "ours" else REFERENCES, 0), stage.test
+        ).guesses(judge)
 
 
 def _grow_rival(task: Task, scale: str, name: str) -> Iterator[Tensor]:
@@ -86,8 +86,8 @@ def _grow_rival(task: Task, scale: str, name: str) -> Iterator[Tensor]:
 def measure_growth(task: str, scale: str, name: str) -> Figures:
     """Return the accuracy of `cct-net`, `ours` or a rival after each stage, overall and by cohort."""
     whole, overall, cohorts = load_task(task, "test", scale), [], []
-    way = {"cct-net": "code", "ours": "ours"}.get(name)
-    guesses = _grow_comparator(whole, scale, task, way) if way else _grow_rival(whole, scale, name)
+    variant = {"cct-net": "code", "ours": "ours"}.get(name)
+    guesses = _grow_comparator(whole, scale, task, variant) if variant else _grow_rival(whole, scale, name)
     for stage, guessed in zip(_stages(whole), guesses, strict=True):
         right, cohort = (guessed == class_numbers(stage.test)).float(), class_numbers(stage.test) // _COHORT
         overall.append(float(right.mean()))
@@ -203,21 +203,21 @@ def claims(results: Results, scale: str) -> list[Claim]:
 
 # %% ../../nbs/internals/experiments/cct_verdict.ipynb #8190095c
 def _checks() -> Rows:
-    """Runs on validation pictures: the code's way at both lengths, and three without a discriminator."""
+    """Runs on validation pictures: the `code` variant at both lengths, and three without a discriminator."""
 
-    def run(name: str, labels: int | None, way: str, **settings: int) -> Callable[[], Figures]:
+    def run(name: str, labels: int | None, variant: str, **settings: int) -> Callable[[], Figures]:
         measure = partial(measure_run, name, "val", "cpu", labels, FOR_TABLES["cpu"] | settings)
-        return partial(if_available, partial(measure, way=way, small=True))
+        return partial(if_available, partial(measure, variant=variant, small=True))
 
     lengths = {
         f"length/{name}/{labels}/{steps}": run(name, labels, "code", steps=steps)
         for name, labels, steps in product(ONE_SET["cpu"], (0, 20), LENGTHS)
     }
     return lengths | {
-        f"{way} alone/{name}/{labels or 'all'}": run(
-            name, labels, way, steps=LENGTHS[1], discriminator_steps=0
+        f"{variant} alone/{name}/{labels or 'all'}": run(
+            name, labels, variant, steps=LENGTHS[1], discriminator_steps=0
         )
-        for way, name, labels in [("text", "mnist", 20), ("text", "mnist", None), ("code", "cifar-10", 5)]
+        for variant, name, labels in [("text", "mnist", 20), ("text", "mnist", None), ("code", "cifar-10", 5)]
     }
 
 

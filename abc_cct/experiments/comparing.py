@@ -68,7 +68,7 @@ _LABELS, _SEEDS, _SIZES = (0, 20), range(3), (112, 224)
 _VARIANTS: dict[str, dict[str, Any]] = {
     "ours": {},
     "with a discriminator": {"discriminator_steps": 1},
-    "with a mended discriminator": {"discriminator_steps": 1, "source_only": True, "ask_both": True},
+    "with a modified discriminator": {"discriminator_steps": 1, "source_only": True, "ask_both": True},
     "with cross-attention": {"cross_heads": 1},
     "without votes": {"votes": False},
 }

@@ -61,7 +61,7 @@ def _choose(judge: Judge, data: TrainingSet[Embedded], photo: Picture, answers: 
 def _settle(
     judge: Judge, data: TrainingSet[Embedded], held_out: Labeled, verdicts: Sequence[Prediction]
 ) -> dict[float, Figures]:
-    """For each line: how many calls are close, and how many of them the comparator mends and spoils."""
+    """For each line: how many calls are close, and how many of them the comparator corrects and spoils."""
     calls = []
     for photo, truth, verdict in zip(held_out.pictures, held_out.labels, verdicts, strict=True):
         if verdict.confidence < max(_LINES):
@@ -69,7 +69,7 @@ def _settle(
             calls.append((verdict.confidence, (chosen == truth) - (verdict.label == truth)))
     changes = {line: [change for confidence, change in calls if confidence < line] for line in _LINES}
     return {
-        line: {"close": len(each), "mended": each.count(1), "spoiled": each.count(-1)}
+        line: {"close": len(each), "corrected": each.count(1), "spoiled": each.count(-1)}
         for line, each in changes.items()
     }
 
@@ -102,7 +102,7 @@ def _measure(case: str, scale: str) -> Figures:
         _settle(judge, data, each, recognize(each.pictures))
         for each in (load_case(case, "val").test, job.test)
     )
-    line = max(_LINES, key=lambda each: trials[each]["mended"] - trials[each]["spoiled"])
+    line = max(_LINES, key=lambda each: trials[each]["corrected"] - trials[each]["spoiled"])
     return figures | {"line": line} | final[line]
 
 
@@ -125,8 +125,8 @@ def format_results(results: Results, scale: str) -> str:
     ]
     lines = []
     for case, row in results.items():
-        settled = row["fast"] + (row["mended"] - row["spoiled"]) / row["count"]
+        settled = row["fast"] + (row["corrected"] - row["spoiled"]) / row["count"]
         accuracies = map(percent, (row["fast"], row["cosine"], row["comparator"], settled))
-        calls = f"{row['close']} under {row['line']}: {row['mended']} mended, {row['spoiled']} spoiled"
+        calls = f"{row['close']} under {row['line']}: {row['corrected']} corrected, {row['spoiled']} spoiled"
         lines.append([case, *accuracies, calls, str(row["seconds"])])
     return markdown_table(header, lines)

@@ -174,7 +174,7 @@ def _measure_answers(case: str, split: str = "test", trials: int = 30) -> Figure
     return {
         "review": desk.curve(lambda model, _: _asked(model, 10)),
         "random": [at_random(seed) for seed in range(3)],
-        "mended": int((after & ~before).sum()),
+        "corrected": int((after & ~before).sum()),
         "broken": int((~after & before).sum()),
     }
 

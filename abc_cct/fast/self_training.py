@@ -178,7 +178,7 @@ class SelfTrainer:
         return {name: model.evidence for name, model in self._others.items()}
 
     def _mixed(self) -> Tensor:
-        scores = {name: model.scores() for name, model in self._others.items()}
+        scores = {name: model.scores() for name, model in self._others.items() if len(model.view.rows)}
         rows = next((model.view.rows for model in self._models if model.evidence.of_patches), None)
         return mix(self._whole.scores(), self.others, scores, self._clutter, self._config, rows)[0]
 

@@ -221,7 +221,7 @@ def _from_labels(found: Diagnosis) -> Iterator[Advice]:
         yield Advice("Give these a second catalog picture", reason, weak)
     if foreign := sorted(recall.keys() - {*map(str, found.classes)}):
         reason = "They have labeled photos, but are not in the catalog."
-        yield Advice("Add these products, or mend their names", reason, foreign)
+        yield Advice("Add these products, or fix their names", reason, foreign)
 
 # %% ../../nbs/internals/pages/diagnosis.ipynb #8932e168
 _STANDINGS = {
@@ -236,7 +236,7 @@ _STANDINGS = {
     "many": (
         "Look through the photos of these",
         "They drew over twice the usual number, perhaps of other products. "
-        "Mend wrong ones with `abc-cct review` and `abc-cct update --answers`.",
+        "Correct wrong ones with `abc-cct review` and `abc-cct update --answers`.",
     ),
 }
 

@@ -227,7 +227,7 @@ Answers: TypeAlias = str | os.PathLike[str] | Mapping[Any, Label | None]
 
 # %% ../../nbs/internals/recognizer/answers.ipynb #c8785c10
 def _legible(cell: str, where: str, classes: Sequence[Label]) -> str:
-    """Return a label's text. One whose letters or format are lost is mended if only one product fits."""
+    """Return a label's text. One whose letters or format are lost is restored if only one product fits."""
     rough = re.sub("[\udc80-\udcff]", "?", cell.removeprefix(UNSHOWN))
     if rough != cell and len(found := could_be(classes, rough)) == 1:
         return str(found[0])

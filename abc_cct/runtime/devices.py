@@ -150,7 +150,7 @@ def choose_compute(device: str = "auto", precision: str = "auto", *, training: b
         raise InputError(f"device {name!r} is not available: choose from auto, {', '.join(available)}")
     if name != "cpu" and (fault := _first_fault(name)):
         if device != "auto" or count_processes() > 1:  # One process cannot leave the others for the CPU.
-            raise InputError(f"device {name} cannot be used ({fault}): mend that, or choose cpu")
+            raise InputError(f"device {name} cannot be used ({fault}): fix that, or choose cpu")
         warn(f"device {name} cannot be used ({fault}), so the CPU is")
         name = "cpu"
     chosen = torch.device(name)

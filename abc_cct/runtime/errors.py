@@ -19,7 +19,7 @@ def _unpickled(kind: type[Exception], *arguments: object) -> Exception:
 
 
 class InputError(ValueError):
-    """A mistake that the caller can mend. The message names the file or option."""
+    """A mistake that the caller can fix. The message names the file or option."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Return from a worker process without calling `__init__`, whose arguments a subclass may change."""

@@ -1,6 +1,6 @@
 project:
   type: website
-  render: [index.md, CONTRIBUTING.md, data_cards/README.md, data_cards/*.md, nbs/**/*.ipynb]
+  render: [index.md, reference.md, CHANGELOG.md, CONTRIBUTING.md, data_cards/README.md, data_cards/*.md, nbs/**/*.ipynb]
 
 website:
   title: abc-cct
@@ -27,15 +27,18 @@ website:
           - nbs/guide/shelves.ipynb
           - nbs/guide/clips.ipynb
           - nbs/guide/serving.ipynb
+          - nbs/guide/own_network.ipynb
           - nbs/guide/training.ipynb
           - nbs/guide/comparing.ipynb
           - nbs/guide/scale.ipynb
           - nbs/guide/own_parts.ipynb
+      - reference.md
       - section: The internals
         contents: nbs/internals
       - section: Data cards
         href: data_cards/README.md
         contents: data_cards/*.md
+      - CHANGELOG.md
       - CONTRIBUTING.md
 
 execute:
