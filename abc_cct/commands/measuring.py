@@ -68,12 +68,8 @@ def _cache(
     clear: Annotated[bool, Option("--clear", help="Delete every entry. No saved model needs one.")] = False,
 ) -> None:
     """Show the cache of features, or clear it. ABC_CCT_CACHE moves it, and ABC_CCT_CACHE_GB limits it."""
-    from abc_cct.runtime.cache import _BLOCK, _census, _clear, _limit, cache_folder
+    from abc_cct.runtime.cache import clear_cache, describe_cache
 
-    limit = _limit()
     if clear:
-        _clear()
-    blocks = _census()[:, 1]
-    print(f"Folder   {cache_folder()}")
-    print(f"Entries  {len(blocks):,}")
-    print(f"Size     {blocks.sum() * _BLOCK / 1e9:.3f} GB, of at most {limit / 1e9:g}")
+        clear_cache()
+    print(describe_cache())

@@ -39,9 +39,9 @@ from ..runtime.defaults import DEFAULT_BACKBONE, TABLES
 from ..runtime.errors import InputError, first_few
 from ..runtime.files import check_writable, is_replaceable, write_output
 
-# %% ../../nbs/internals/commands/recognizing.ipynb #5c2e32a4
 if TYPE_CHECKING:
     from abc_cct.fast.predictor import Prediction
+    from abc_cct.scenes.found import Scene
 
 # %% ../../nbs/internals/commands/recognizing.ipynb #fbebfec2
 def _choice(text: str) -> tuple[str, float]:
@@ -128,6 +128,9 @@ def _fit(
         print(f"The pool seems to have no photo of: {first_few(unseen, 10)}")
 
 # %% ../../nbs/internals/commands/recognizing.ipynb #f4d79e87
+_Photos = Annotated[list[Path], Argument(help="Folders, manifests, zips or files.")]
+
+
 def _prediction_cells(result: "Prediction | InputError") -> list[object]:
     if isinstance(result, InputError):
         return ["", "", "false", "", "", "", "", str(result)]
@@ -140,7 +143,7 @@ def _prediction_cells(result: "Prediction | InputError") -> list[object]:
 @app.command("predict")
 def _predict(
     model: ModelPath,
-    photos: Annotated[list[Path], Argument(help="Folders, manifests, zips or files.")],
+    photos: _Photos,
     output: TablePath = None,
     backbone: MovedBackbone = None,
     device: Device = "auto",
@@ -266,10 +269,6 @@ def _demo(
     print("And then:", shlex.join(map(str, find)))
 
 # %% ../../nbs/internals/commands/recognizing.ipynb #4ef4e916
-if TYPE_CHECKING:
-    from abc_cct.scenes.found import Scene
-
-# %% ../../nbs/internals/commands/recognizing.ipynb #e924d394
 def _rows(scene: "Scene") -> list[list[object]]:
     return [
         [scene.picture, each.label, each.confidence, str(each.known).lower(), *each.box]
@@ -303,7 +302,7 @@ def _draw(scenes: Sequence["Scene"], folder: Path) -> None:
 @app.command("find")
 def _find(
     model: ModelPath,
-    photos: Annotated[list[Path], Argument(help="Folders, manifests, zips or files.")],
+    photos: _Photos,
     output: TablePath = None,
     threshold: Annotated[
         float | None,

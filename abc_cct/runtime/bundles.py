@@ -24,9 +24,6 @@ from .devices import is_first_process
 from .errors import InputError
 from .files import check_writable, sync_folder, write_atomically
 
-# %% ../../nbs/internals/runtime/bundles.ipynb #dd9a684d
-CHECKPOINT_NAME = "checkpoint.safetensors"
-
 # %% ../../nbs/internals/runtime/bundles.ipynb #4b997ee0
 def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
@@ -90,6 +87,9 @@ class Bundle:
         return self.contents[name]
 
 # %% ../../nbs/internals/runtime/bundles.ipynb #8823fe5c
+CHECKPOINT_NAME = "checkpoint.safetensors"
+
+
 @dataclass(frozen=True)
 class Format:
     """One `kind` of saved folder, the newest `version` of it, and the `roles` that its files may have."""
@@ -191,7 +191,7 @@ class Format:
 # %% ../../nbs/internals/runtime/bundles.ipynb #b784cc17
 _Learned = TypeVar("_Learned")
 
-# %% ../../nbs/internals/runtime/bundles.ipynb #1eeebe6d
+
 class Estimator(BaseEstimator, Generic[_Learned]):  # type: ignore[misc]
     """The base of `Recognizer` and `Comparator`. A subclass sets `_learned`, and saves it in `_write`."""
 

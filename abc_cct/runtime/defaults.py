@@ -6,9 +6,6 @@
 __all__ = ['DEFAULT_BACKBONE', 'PAPER_BACKBONE', 'PAPER_SIZE', 'TABLES', 'EXPERIMENTS', 'MAX_PIXELS', 'MAX_FILE_BYTES',
            'MAX_ARCHIVE_BYTES', 'MAX_EXPANSION', 'MAX_DEPTH']
 
-# %% ../../nbs/internals/runtime/defaults.ipynb #5ea56b6f
-# | export
-
 # %% ../../nbs/internals/runtime/defaults.ipynb #2d828dee
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 

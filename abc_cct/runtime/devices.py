@@ -20,9 +20,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .errors import InputError, check_choice, warn
 
-# %% ../../nbs/internals/runtime/devices.ipynb #5cd01c66
-_Item = TypeVar("_Item")
-
 # %% ../../nbs/internals/runtime/devices.ipynb #1aba4e71
 def count_processes() -> int:
     """Return the number of processes that were launched together."""
@@ -85,6 +82,9 @@ class Processes:
         return replicated
 
 # %% ../../nbs/internals/runtime/devices.ipynb #0dfacae7
+_Item = TypeVar("_Item")
+
+
 def own_share(items: Sequence[_Item], batch: int = 1) -> list[_Item]:
     """Return the batches that this process should compute first, or none if it runs alone."""
     count, rank = count_processes(), int(os.environ.get("RANK", "0"))

@@ -149,7 +149,7 @@ _SEALS = {  # What stands before and after the 32 digits. The binary formats sta
     ".onnx": (b"\x32\x28abc-cct ", b""),  # Field 6 of a ModelProto, its doc_string.
 }
 
-# %% ../../nbs/internals/runtime/files.ipynb #64791c50
+
 def _digest(kind: str, content: bytes | memoryview) -> str:
     digest = hashlib.sha256(f"{kind}\0".encode())
     digest.update(content)

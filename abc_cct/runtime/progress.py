@@ -23,7 +23,7 @@ from .files import check_writable
 # %% ../../nbs/internals/runtime/progress.ipynb #dc4a466c
 _Item = TypeVar("_Item")
 
-# %% ../../nbs/internals/runtime/progress.ipynb #d64d40a5
+
 def progress(items: Iterable[_Item], doing: str, total: int | None = None) -> Iterator[_Item]:
     """Yield `items` under a bar that says what we are `doing`."""
     in_log = not sys.stderr.isatty() and "ipykernel" not in sys.modules
@@ -32,7 +32,7 @@ def progress(items: Iterable[_Item], doing: str, total: int | None = None) -> It
 # %% ../../nbs/internals/runtime/progress.ipynb #06e14d78
 _writer: ContextVar[Callable[[], Any] | None] = ContextVar("writer", default=None)
 
-# %% ../../nbs/internals/runtime/progress.ipynb #8a89bf8a
+
 @contextmanager
 def logging_to(folder: str | os.PathLike[str] | None) -> Iterator[None]:
     """Within the block, write logged steps to a new event file in `folder`. `None` changes nothing."""
