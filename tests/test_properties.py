@@ -20,7 +20,7 @@ from abc_cct import Comparator, InputError, Recognizer
 from abc_cct.curriculum.ranking import grow_bags
 from abc_cct.data.collections import read_labeled
 from abc_cct.data.images import Picture
-from abc_cct.data.tables import Row, format_csv, parse_manifest
+from abc_cct.data.tables import PATH_COLUMNS, Row, format_csv, manifest_rows, parse_table
 from abc_cct.data.turntable import draw_turntable
 from abc_cct.distances.cosine import CosineDistance
 from abc_cct.recognizer.ordering import order_pool
@@ -67,10 +67,10 @@ def test_ties_do_not_follow_the_input_order_either(data, distance):
     )
 
 
-@given(st.lists(st.tuples(TEXT.filter(lambda path: "\\" not in path), LABELS, st.floats(-360, 360))))
+@given(st.lists(st.tuples(TEXT, LABELS, st.floats(-360, 360))))
 def test_a_manifest_round_trips(rows):
     table = format_csv(["path", "label", "azimuth"], rows).encode()
-    assert parse_manifest(table, "a.csv", labeled=True) == [
+    assert manifest_rows(parse_table("a.csv", table, PATH_COLUMNS), labeled=True) == [
         Row(path, label, (turn, 0)) for path, label, turn in rows
     ]
 

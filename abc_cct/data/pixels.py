@@ -109,9 +109,6 @@ def decode_pixels(
     readable = everything.take([row for row in sorted(faults) if faults[row] is None])
     return readable, {pictures[row]: fault for row, fault in faults.items() if fault}
 
-# %% ../../nbs/internals/data/pixels.ipynb #4cbc64d3
-_CPU = torch.device("cpu")
-
 # %% ../../nbs/internals/data/pixels.ipynb #799a8d06
 def _checked(batch: Tensor, name: str) -> Tensor:
     if batch.ndim != 4 or batch.shape[1] not in (1, 3):
@@ -144,6 +141,9 @@ def _floats(batch: Tensor) -> Tensor:
     return (batch / 255 if batch.dtype == torch.uint8 else batch.float().clamp(0, 1)).contiguous()
 
 # %% ../../nbs/internals/data/pixels.ipynb #6b71f861
+_CPU = torch.device("cpu")
+
+
 class _Stacked(Pixels):
     """Pictures that `squares` holds as `(count, channels, height, width)`."""
 
