@@ -19,9 +19,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from .weights import OwnWeights, Weights, check_architecture, load_vit
 from ..runtime.errors import InputError
 
-# %% ../../nbs/internals/nets/backbones.ipynb #25c00d23
-_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-
 # %% ../../nbs/internals/nets/backbones.ipynb #3599d127
 class Stage(NamedTuple):
     """A batch at one depth: `summary` is `(batch, width)`, `patches` is `(batch, width, rows, columns)`."""
@@ -45,6 +42,9 @@ class Backbone(Protocol):
         """
 
 # %% ../../nbs/internals/nets/backbones.ipynb #781bd3e0
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
 class _ViTBackbone:
     def __init__(self, weights: Weights | OwnWeights, size: int | None) -> None:
         self._vit = load_vit(weights)

@@ -87,9 +87,8 @@ def fuse_blocks(network: nn.Module, compute: Compute) -> None:
 
 # %% ../../nbs/internals/nets/kernels.ipynb #6c582fb0
 _DEVIATIONS = 4  # Beyond so many, a value is clipped.
-_GELU_LOW = 0.17  # No GELU is below minus this.
 
-# %% ../../nbs/internals/nets/kernels.ipynb #84df0807
+
 def _rotation(width: int) -> Tensor:
     """Return an orthogonal matrix that mixes all channels, and keeps a token's mean."""
     channels = torch.arange(width, dtype=torch.float64)
@@ -144,6 +143,9 @@ class _ByteProduct:
         )
 
 # %% ../../nbs/internals/nets/kernels.ipynb #8645ef0e
+_GELU_LOW = 0.17  # No GELU is below minus this.
+
+
 def _in_eights(work: Callable[..., Tensor], *batches: Tensor) -> Tensor:
     count = len(batches[0])
     padded = (pad(batch, (0, 0, 0, 0, 0, -count % 8)) for batch in batches)
