@@ -32,7 +32,7 @@ from ..runtime.randomness import seeded
 # %% ../../nbs/internals/curriculum/arguments.ipynb #1c4fc67a
 Order: TypeAlias = str | Distance | Ranker | Tensor | Sequence[int] | None
 
-# %% ../../nbs/internals/curriculum/arguments.ipynb #c6d6fcb7
+
 def _checked(chosen: object, fed: Tensor, pool_size: int, who: str) -> Tensor:
     if not (isinstance(chosen, Tensor) and chosen.ndim == 1 and chosen.dtype in (torch.int, torch.long)):
         raise InputError(f"{who} must give a one-dimensional tensor of integer indices")
@@ -103,7 +103,7 @@ def as_ranker(order: Order, trainer: Trainer[Any]) -> tuple[Ranker, int]:
 # %% ../../nbs/internals/curriculum/arguments.ipynb #3c87dcd8
 _Network = TypeVar("_Network", bound=nn.Module)
 
-# %% ../../nbs/internals/curriculum/arguments.ipynb #5f091017
+
 @torch.no_grad()
 def _check_features(features: Features, network: nn.Module, pixels: Tensor) -> None:
     demand = "features must be a function from the network and n pictures to a tensor of shape (n, width)"

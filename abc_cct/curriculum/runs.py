@@ -25,10 +25,13 @@ from ..learners.learner import Progress
 from ..learners.trainer import Step, Trainer, TrainerConfig
 from ..runtime.errors import InputError, check_choice
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 # %% ../../nbs/internals/curriculum/runs.ipynb #0a741f68
 _FEWEST_STEPS = 8
 
-# %% ../../nbs/internals/curriculum/runs.ipynb #61756ae8
+
 @dataclass(frozen=True)
 class OnTime:
     """A `scheduler` whose stage number `n` ends by the step `start + n * interval`."""
@@ -89,12 +92,9 @@ class CurriculumConfig(TrainerConfig):
         return Curriculum(ranker, scheduler, pool_size, stages, warmup=warmup)
 
 # %% ../../nbs/internals/curriculum/runs.ipynb #aea326af
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _Network = TypeVar("_Network", bound=nn.Module)
 
-# %% ../../nbs/internals/curriculum/runs.ipynb #e10c95b7
+
 def _accuracy(trainer: Trainer[Any], test: Any) -> float:
     pixels, labels = as_labeled(test, "test set")
     return float((trainer.predict(pixels).argmax(dim=1) == labels).double().mean())
