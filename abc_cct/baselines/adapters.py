@@ -18,7 +18,7 @@ from ..nets.backbones import Backbone, Encoder, Stage
 # %% ../../nbs/internals/baselines/adapters.ipynb #ce0be181
 LENGTH = 10
 
-# %% ../../nbs/internals/baselines/adapters.ipynb #f16f2290
+
 class Centered(nn.Module):
     """A neck that subtracts the mean features of up to 64 `pictures`, and scales the rest to `LENGTH`."""
 
@@ -37,7 +37,7 @@ class Centered(nn.Module):
 # %% ../../nbs/internals/baselines/adapters.ipynb #6bba707d
 _HIDDEN = 256
 
-# %% ../../nbs/internals/baselines/adapters.ipynb #834db549
+
 class _Adapter(nn.Module):
     center: Tensor
     spread: Tensor

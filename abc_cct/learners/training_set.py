@@ -76,7 +76,7 @@ def read_job(
 _Form = TypeVar("_Form", Embedded, Pixels)
 _Reader: TypeAlias = Callable[[Sequence[Picture]], tuple[_Form, dict[Picture, UnreadablePictureError]]]
 
-# %% ../../nbs/internals/learners/training_set.ipynb #dd1820ba
+
 @dataclass(frozen=True)
 class TrainingSet(Generic[_Form]):
     """A catalog with its class indices in `labels`, a pool, and what was `skipped`."""
