@@ -26,7 +26,7 @@ from ..runtime.errors import InputError, complete
 Inputs: TypeAlias = Callable[[Tensor], Tensor]
 _GRID = 4
 
-# %% ../../nbs/internals/comparison/domains.ipynb #fe81a64b
+
 def last_frozen_stage(blocks: int | None) -> int:
     """Return the embedder's `patch_stage` for a trunk that is followed by so many trained `blocks`."""
     return -1 - (blocks or 0)

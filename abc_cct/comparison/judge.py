@@ -27,7 +27,7 @@ from ..runtime.progress import progress
 # %% ../../nbs/internals/comparison/judge.ipynb #8a74d36d
 _NETWORK_WEIGHT = 0.25
 
-# %% ../../nbs/internals/comparison/judge.ipynb #cb05982b
+
 @dataclass(frozen=True)
 class Seen:
     """Pictures that are ready to be compared: the network's `inputs`, and the start's unit `directions`."""
@@ -93,7 +93,7 @@ class Judge:
 _CLASSES, _REFERENCES = 3, 2
 _VOTERS, _SHARPNESS, _RIDGE = 32, 3, 0.3
 
-# %% ../../nbs/internals/comparison/judge.ipynb #b4208a30
+
 def _votes(photos: Tensor, references: Tensor, labels: Tensor) -> Tensor:
     """Return `(photos, classes)` votes from unit directions. A photo's favorite class has 0, others less."""
     cosines, voters = (photos @ references.T).topk(min(_VOTERS, len(references)))
@@ -143,7 +143,7 @@ def class_logits(
 # %% ../../nbs/internals/comparison/judge.ipynb #61282787
 _NEIGHBORS = 6
 
-# %% ../../nbs/internals/comparison/judge.ipynb #16abe5d2
+
 def _near_scores(judge: Judge, seen: Seen) -> sparse.csr_array:
     """Return a symmetric sparse matrix of the neighbors' scores, none of which is zero."""
     count, neighbors = len(seen), nearest_neighbors(seen.directions, _NEIGHBORS)

@@ -21,7 +21,7 @@ from ..data.images import Picture
 RIGHT, DOUBTFUL, WRONG = "#009e73", "#e69f00", "#cc2fa7"
 Mark: TypeAlias = tuple[Sequence[float], str, str]  # A box, its color and its text.
 
-# %% ../../nbs/internals/scenes/found.ipynb #4252b40f
+
 def mark(image: Image.Image, marks: Iterable[Mark], side: int = 2400) -> Image.Image:
     """Return a marked copy of the image, no longer than `side`. A text is cut to the width of its box."""
     from matplotlib.font_manager import findfont
