@@ -43,7 +43,7 @@ def exported(fitted, tmp_path_factory):
 def test_any_size_and_batch_gives_the_models_answers(fitted, exported, shop, count, size):
     photos = (shop.test + shop.catalog).pictures[-9:][:count]
     pictures = np.stack([np.asarray(photo.decode().resize(size)) for photo in photos])
-    session = _export._session(exported.read_bytes())
+    session = _export.onnx_session(exported.read_bytes())
     probabilities, known = session.run(["probabilities", "known"], {"pictures": pictures})
     expected = fitted.recognize(list(pictures))
     np.testing.assert_allclose(probabilities, [each.probabilities for each in expected], atol=0.01)
@@ -98,7 +98,7 @@ def test_a_model_too_large_for_one_file_is_refused_before_it_is_traced(fitted, m
     backbone = load_backbone(fitted._embedder.weights, 56)
     weights = [*backbone.network.parameters(), *_export._tensors(fitted._fitted().predictor).values()]
     monkeypatch.setattr(_export, "_MOST_BYTES", sum(each.nbytes for each in weights) - 1)
-    monkeypatch.delattr(_export, "_trace")
+    monkeypatch.delattr(_export, "trace_to_onnx")
     with pytest.raises(InputError, match="an ONNX file holds less than 2"):
         fitted.export(tmp_path / "model.onnx")
 

@@ -140,7 +140,7 @@ def remove_from_model(model: Model, labels: Collection[Label]) -> Model:
 # %% ../../nbs/internals/recognizer/updating.ipynb #32789c02
 _ANSWERS_FOR_A_FIT = 40
 
-# %% ../../nbs/internals/recognizer/updating.ipynb #cf34fa70
+
 @dataclass(frozen=True)
 class Changes:
     """What an update did. `overturned` counts the remembered photos that went from one belief to another."""
