@@ -37,7 +37,7 @@ from abc_cct.experiments.summaries import (
 # %% ../../nbs/internals/experiments/abc_tables.ipynb #73662f84
 _RIVALS = {"oracle", "rotation", "lp-local", "lp-global", "pi", "vat", "mixmatch"}
 
-# %% ../../nbs/internals/experiments/abc_tables.ipynb #9500d194
+
 @dataclass(frozen=True)
 class Cell:
     """The method `name` on one of the paper's data sets, labeled from `angle` or else from the front."""

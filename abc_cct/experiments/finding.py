@@ -18,7 +18,7 @@ from ..data.collections import Labeled, read_labeled, read_unlabeled
 from ..data.datasets import data_folder
 from ..data.images import Picture
 from ..data.turntable import Product, draw_turntable
-from .harness import Figures, Rows, markdown_table
+from .harness import Figures, Rows, grid, markdown_table
 from .summaries import Results, percent
 from .timing import empty_cache
 from ..recognizer.recognizer import Recognizer
@@ -104,7 +104,7 @@ def rows(scale: str) -> Rows:
     cases = [(name, pool) for name in names for pool in _POOLS if (name, pool) != ("snacks", "boxes")]
     return {
         **{f"{name}/{pool}": partial(_accuracy, name, pool) for name, pool in cases},
-        **{f"{name}/speed": partial(_beside_predict, name, photos) for name in names},
+        **grid(_beside_predict, "{name}/speed", name=names, photos=[photos]),
         f"{names[0]}/catalog size": partial(_by_catalog_size, names[0], photos, sizes),
     }
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,12 +21,12 @@ from ..data.collections import Labeled
 from ..data.images import Picture
 from ..distances.neighbors import _PROBES, _by_cells, _exact
 from .cases import load_case
-from .harness import Figures, Rows, markdown_table
+from .harness import Figures, Rows, grid, markdown_table
 from .scoring import score_predictor
-from .speed_fitting import _simulator, simulate_features
+from .speed_fitting import feature_simulator, simulate_features
 from .summaries import Results
 from .timing import in_new_process
-from ..fast.config import DEFAULTS, FastConfig
+from ..fast.config import FastConfig
 from ..fast.recipe import fit_fast
 from ..fast.streaming import split_pool, stream_pool
 from ..fast.views import read_views
@@ -35,7 +36,7 @@ from ..nets.embedding import Embedder, Features
 class _SimulatedEmbedder(Embedder):
     def __init__(self, classes: int) -> None:
         self.widths, self.patch_stage, self.batch_size = [384] * 12, 5, 256
-        self._draw = _simulator(classes, sum(self.widths))
+        self._draw = feature_simulator(classes, sum(self.widths))
 
     def stream(
         self, pictures: Sequence[Picture], patches: str = "never", *, keep: bool = True
@@ -53,13 +54,13 @@ def _numbered(numbers: range) -> list[Picture]:
     return [Picture(str(number), b"%d" % number) for number in numbers]  # Their bytes are only hashed.
 
 
-def _fit_simulated(photos: int, classes: int, config: FastConfig = DEFAULTS) -> Figures:
+def _fit_simulated(photos: int, classes: int, **settings: Any) -> Figures:
     embedder, began = _SimulatedEmbedder(classes), time.process_time()
     catalog, pool = (
         Labeled(_numbered(range(classes)), [*range(classes)]),
         _numbered(range(classes, classes + photos)),
     )
-    sample, stages = split_pool(catalog, pool, config)
+    sample, stages = split_pool(catalog, pool, FastConfig(**settings))
     views = read_views(catalog, sample, embedder, decide={"copies": False, "pool": True})
     first, record = fit_fast(views)
     last, record, _ = stream_pool(views, first, record, stages, embedder)
@@ -73,8 +74,8 @@ def _fit_simulated(photos: int, classes: int, config: FastConfig = DEFAULTS) -> 
     return figures | {name: each["accuracy"] for name, each in scored.items()} | {"precision": "float32"}
 
 # %% ../../nbs/internals/experiments/large_pools.ipynb #dae7dfec
-def _streaming_cost(case: str, embedder: Embedder) -> Figures:
-    job = load_case(case, "val")
+def _streaming_cost(case: str, size: int | None = None) -> Figures:
+    job, embedder = load_case(case, "val"), Embedder(size=size)
     products = len({*job.catalog.labels})
     scored = {"whole": fit_fast(read_views(job.catalog, job.pool.pictures, embedder))[0]}
     for each in (1.2, 4):
@@ -126,8 +127,8 @@ def rows(scale: str) -> Rows:
     """Return a row for each simulated pool, one for each real case, and one for the neighbors."""
     if scale == "smoke":
         return {
-            "simulated/600": partial(_fit_simulated, 600, 20, FastConfig(sample_photos=100, least_stage=100)),
-            "cost/shop": lambda: _streaming_cost("shop", Embedder(size=28)),
+            "simulated/600": partial(_fit_simulated, 600, 20, sample_photos=100, least_stage=100),
+            "cost/shop": partial(_streaming_cost, "shop", 28),
             "neighbors": partial(_race_indexes, 2000, 20),
         }
     cases = ["eth80", "eth80/skewed", "coil-100", "grocery-store"]
@@ -136,7 +137,7 @@ def rows(scale: str) -> Rows:
             f"simulated/{each}": partial(in_new_process, partial(_fit_simulated, each, 10_000))
             for each in (100_000, 1_000_000)
         },
-        **{f"cost/{case}": partial(_streaming_cost, case, Embedder()) for case in cases},
+        **grid(_streaming_cost, "cost/{case}", case=cases),
         "neighbors": partial(_race_indexes, 40_000, 400),
     }
 

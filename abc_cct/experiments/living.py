@@ -6,14 +6,12 @@
 __all__ = ['rows', 'answer_rows']
 
 # %% ../../nbs/internals/experiments/living.ipynb #bfe153a1
-import os
 import tempfile
 import time
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -24,6 +22,7 @@ from ..data.images import Picture
 from .cases import load_case
 from .harness import Figures, Rows, grid
 from .scoring import predictions
+from .timing import empty_cache
 from ..fast.memory import Memory, cluttered
 from ..nets.embedding import Embedded, Embedder
 from ..pages.questions import ask
@@ -182,7 +181,7 @@ def _measure_answers(case: str, split: str = "test", trials: int = 30) -> Figure
 def _speed(case: str) -> Figures:
     job, seconds = load_case(case, "val"), []
     truth = {each.digest: label for each, label in zip(job.pool.pictures, job.pool.labels, strict=True)}
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, ABC_CCT_CACHE=f"{folder}/cache"):
+    with tempfile.TemporaryDirectory() as folder, empty_cache():
         start = time.process_time()
         Recognizer().fit(job.catalog.pictures, job.catalog.labels, pool=job.pool.pictures).save(
             saved := f"{folder}/model"

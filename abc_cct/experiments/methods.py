@@ -92,9 +92,8 @@ def compare_methods(
             start = network if isinstance(network, nn.Module) else network()
         for name, entry in entries.items():
             own: dict[str, Any] = dict(entry)
-            own |= {
-                key: copy.deepcopy(own[key]) for key in own.keys() & {"method", "order"}
-            }  # For their state.
+            # A method or an order may have state, so each run gets its own.
+            own |= {key: copy.deepcopy(own[key]) for key in own.keys() & {"method", "order"}}
             file = f"{quote(str(name), safe=' ()+,=')}, seed {seed}"
             own["log_dir"] = log_dir and Path(log_dir, file)
             own["checkpoint"] = checkpoint_dir and Path(checkpoint_dir, f"{file}.safetensors")

@@ -31,7 +31,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {"backbone": "resnet18", "size": 64, "steps": 600},
 }
 
-# %% ../../nbs/internals/experiments/recipes.ipynb #aceaf660
+
 def _measure_job(case: str, scale: str, seed: int) -> Figures:
     job = reduced_case(case, "test", 12 if scale == "cpu" else 3, seed)
     model = Recognizer(recipe="paper", **_OPTIONS[scale])
@@ -70,7 +70,7 @@ _SCALES = {
 _CASES = ["eth80", "eth80/skewed", "coil-100", "grocery-store"]
 _RATES = [0.0003, 0.001, 0.003, 0.01]
 
-# %% ../../nbs/internals/experiments/recipes.ipynb #5c8223c3
+
 def _measure_finetuning(case: str, split: str, scale: str, rate: float) -> Figures:
     (size, config), job = _SCALES[scale], reduced_case(case, split, {"smoke": 3, "cpu": 24}.get(scale))
     frozen, compute = Embedder(size=size), choose_compute(training=True)

@@ -31,7 +31,7 @@ from ..data.turntable import Product
 from .cases import load_case
 from .harness import Figures
 from .scoring import predictions, score_predictor
-from .timing import _clock, empty_cache, products, race
+from .timing import benchmark_clock, empty_cache, products, race
 from ..fast.predictor import Predictor
 from ..fast.recipe import fit_fast
 from ..fast.views import read_views
@@ -39,7 +39,7 @@ from ..nets.embedding import Embedder, prepare_pixels
 from ..nets.identity import BackboneIdentity
 from ..nets.vit import ViTConfig
 from ..nets.weights import OwnWeights, load_vit
-from ..recognizer.export import _session, _trace, export_model
+from ..recognizer.export import export_model, onnx_session, trace_to_onnx
 from ..recognizer.storage import Model, save_model
 from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import choose_compute
@@ -167,16 +167,16 @@ def time_precision(count: int, backbone: str | OwnWeights = DEFAULT_BACKBONE) ->
     }
 
 
+def _accuracy(case: str, split: str, embedder: Embedder) -> float:
+    job = load_case(case, split)
+    predictor = fit_fast(read_views(job.catalog, job.pool.pictures, embedder))[0]
+    return float(score_predictor(predictor, job.test, embedder)["accuracy"])
+
+
 def precision_cost(cases: Sequence[str], backbone: str | OwnWeights = DEFAULT_BACKBONE) -> Figures:
     """Return the validation accuracy of `fast` in float32 and in bfloat16, by case and as a mean."""
-
-    def accuracy(case: str, embedder: Embedder) -> float:
-        job = load_case(case, "val")
-        predictor = fit_fast(read_views(job.catalog, job.pool.pictures, embedder))[0]
-        return float(score_predictor(predictor, job.test, embedder)["accuracy"])
-
     embedders = [Embedder(backbone, precision=each) for each in ("float32", "bfloat16")]
-    table = {case: [accuracy(case, embedder) for embedder in embedders] for case in cases}
+    table = {case: [_accuracy(case, "val", embedder) for embedder in embedders] for case in cases}
     full, reduced = np.mean([*table.values()], axis=0)
     return {"float32": full, "bfloat16": reduced, "cases": table}
 
@@ -184,7 +184,7 @@ def precision_cost(cases: Sequence[str], backbone: str | OwnWeights = DEFAULT_BA
 SMALL = 168  # The smaller size that the guide suggests.
 DATA_SETS = ["eth80", "grocery-store", "produce", "snacks", "norges", "coil-100"]
 
-# %% ../../nbs/internals/experiments/speed_embedding.ipynb #bd603cea
+
 def _fitted(case: str, embedder: Embedder) -> Model:
     job = load_case(case, "test")
     predictor = fit_fast(read_views(job.catalog, job.pool.pictures, embedder))[0]
@@ -193,12 +193,8 @@ def _fitted(case: str, embedder: Embedder) -> Model:
 
 def int8_cost(case: str, size: int) -> Figures:
     """Return the test accuracy of `fast` in float32 at its own size, and in int8 at this `size`."""
-    test = load_case(case, "test").test
     embedders = {"float32": Embedder(precision="float32"), "int8": Embedder(size=size, precision="int8")}
-    return {
-        name: score_predictor(_fitted(case, embedder).predictor, test, embedder)["accuracy"]
-        for name, embedder in embedders.items()
-    }
+    return {name: _accuracy(case, "test", embedder) for name, embedder in embedders.items()}
 
 # %% ../../nbs/internals/experiments/speed_embedding.ipynb #e1c9e25f
 def _runtimes(embedder: Embedder, scratch: Path) -> dict[str, Callable[[NDArray[np.float32]], Any]]:
@@ -206,13 +202,13 @@ def _runtimes(embedder: Embedder, scratch: Path) -> dict[str, Callable[[NDArray[
     if not all(map(find_spec, ["onnxscript", "onnxruntime"])):
         return {}
     example = torch.zeros(embedder.batch_size, 3, embedder.size, embedder.size)
-    content = _trace(load_vit(embedder.weights), example, {}).SerializeToString()
-    sessions = {"onnxruntime": _session(content)}
+    content = trace_to_onnx(load_vit(embedder.weights), example, {}).SerializeToString()
+    sessions = {"onnxruntime": onnx_session(content)}
     from onnxruntime.quantization import quantize_dynamic
 
     (scratch / "float.onnx").write_bytes(content)
     quantize_dynamic(scratch / "float.onnx", scratch / "int8.onnx", ["MatMul"], per_channel=True)
-    sessions["onnxruntime_int8"] = _session((scratch / "int8.onnx").read_bytes())
+    sessions["onnxruntime_int8"] = onnx_session((scratch / "int8.onnx").read_bytes())
     runtimes: dict[str, Callable[[NDArray[np.float32]], Any]] = {
         name: partial(lambda session, pixels: session.run(None, {"pixels": pixels}), session)
         for name, session in sessions.items()
@@ -261,13 +257,13 @@ def time_labels(
         rates = {f"{name}_per_second": count / each for name, each in race(contenders, 5).items()}
         alone = race({name: partial(_label, model.predictor, each, paths[:1]) for name, each in ours.items()})
         save_model(model, folder := Path(scratch, "model"))
-        start, command = _clock(), "import sys, abc_cct.cli; sys.exit(abc_cct.cli.main())"
+        start, command = benchmark_clock(), "import sys, abc_cct.cli; sys.exit(abc_cct.cli.main())"
         subprocess.run(
             [sys.executable, "-c", command, "predict", folder, paths[0]], check=True, capture_output=True
         )
         return rates | {
             "one_photo": alone,
-            "cold_seconds": _clock() - start,
+            "cold_seconds": benchmark_clock() - start,
             "threads": torch.get_num_threads(),
         }
 
@@ -303,8 +299,8 @@ def export_agreement(case: str) -> Figures:
     model = _fitted(case, embedder)
     with tempfile.TemporaryDirectory() as scratch:
         export_model(model, file := Path(scratch, "model.onnx"))
-        start, _, cold = _clock(), served(file, photos[:1]), _clock()
-        theirs, end, megabytes = served(file, photos), _clock(), file.stat().st_size / 1e6
+        start, _, cold = benchmark_clock(), served(file, photos[:1]), benchmark_clock()
+        theirs, end, megabytes = served(file, photos), benchmark_clock(), file.stat().st_size / 1e6
     ours = [[each.label, each.known] for each in predictions(model.predictor, photos, embedder)]
     labels, known = np.equal(np.array(ours, object), np.array(theirs, object)).mean(axis=0)
     times = {"cold_seconds": cold - start, "per_second": len(photos) / (end - cold)}

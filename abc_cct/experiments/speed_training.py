@@ -245,5 +245,5 @@ def shortlist_cost(name: str, scale: str, steps: int) -> Figures:
     judge, held_out = _trained(name, scale, steps)
     judge = replace(judge, votes=False)  # So that only the shortlist differs.
     guesses = {"shortlist": held_out.guesses(judge), "all_pairs": _all_pairs_guesses(judge, held_out)}
-    figures = {variant: float((each == held_out.truth).float().mean()) for variant, each in guesses.items()}
+    figures = {name: float((each == held_out.truth).float().mean()) for name, each in guesses.items()}
     return figures | {"changed": int(torch.ne(*guesses.values()).sum()), "count": len(held_out.truth)}
