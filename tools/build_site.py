@@ -59,7 +59,8 @@ def entry(name: str, value: object, level: int) -> Iterator[str]:
             for each in signature.parameters.values()
             if each.name != "self"
         ]
-        yield f"```python\n{name}{signature.replace(parameters=bare)}\n```"
+        shown = re.sub(r"<function .*? at 0x\w+>", "...", str(signature.replace(parameters=bare)))
+        yield f"```python\n{name}{shown}\n```"
     yield inspect.getdoc(value) or ""
     for member in sorted(dir(value)) if inspect.isclass(value) else []:
         found = getattr(value, member)

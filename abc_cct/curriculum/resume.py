@@ -7,7 +7,6 @@ __all__ = ['Stateful', 'resumed', 'train_resumably']
 
 # %% ../../nbs/internals/curriculum/resume.ipynb #1bb90265
 import inspect
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict

@@ -9,7 +9,6 @@ __all__ = ['rows']
 import importlib.util
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import product
 from typing import Any
 
 import numpy as np
