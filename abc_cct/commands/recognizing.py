@@ -35,7 +35,7 @@ from abc_cct.commands.shared import (
     warn_of_faults,
     write_table,
 )
-from ..runtime.defaults import DEFAULT_BACKBONE, TABLES
+from ..runtime.defaults import DEFAULT_BACKBONE, TABLES, DistanceName
 from ..runtime.errors import InputError, first_few
 from ..runtime.files import check_writable, is_replaceable, write_output
 
@@ -75,7 +75,7 @@ def _fit(
     checkpoint_every: Annotated[float, Option(help=f"{TRAINED} seconds between saves.", min=0)] = 60,
     log_dir: LogDir = None,
     distance: Annotated[
-        Literal["angle", "local", "global", "random"] | None,
+        DistanceName | None,
         Option(help="paper: how to rank. [default: global]"),
     ] = None,
     pretrained: Annotated[bool, Option(help="paper: start from published weights.")] = True,
@@ -203,7 +203,7 @@ def _rank(
     catalog: CatalogPath,
     pool: Annotated[Path, Argument(help="Unlabeled photos: a folder, manifest or zip.")],
     output: TablePath = None,
-    distance: Annotated[Literal["angle", "local", "global", "patch", "random"], Option()] = "global",
+    distance: Annotated[Literal[DistanceName, "patch"], Option()] = "global",
     set_distance: Annotated[Literal["mean", "min"], Option(help="From a picture to a bag.")] = "mean",
     descriptor: Annotated[Literal["akaze", "sift", "kaze", "orb"], Option(help="For `local`.")] = "akaze",
     comparator: Annotated[

@@ -59,6 +59,8 @@ def _by_cells(directions: Tensor, count: int) -> Tensor:
 def nearest_neighbors(features: Tensor, count: int) -> Tensor:
     """Return the indices of each row's nearest other rows by cosine, the nearest first: `(rows, count)`."""
     directions, count = normalize(features.float(), dim=1), min(count, len(features) - 1)
+    if count == 0:
+        return torch.empty(len(features), 0, dtype=torch.long)
     if len(features) > _MOST_FOR_EXACT:
         return _by_cells(directions, count)
     return _exact(directions, count, torch.arange(len(features)))

@@ -48,12 +48,9 @@ class Views:
         """Return the memory's configuration, with the decided caution and test for strangers."""
         config, gist = self.memory.config, self.others.get("gist")
         softer = 1 + (gist.learning if gist else 0)  # Across a wide gap, first guesses are worse.
-        return replace(
-            config,
-            belief_temperature=softer * config.belief_temperature,
-            caution=max(config.caution, self.decision.caution),
-            strangers=config.strangers and self.decision.strangers,
-        )
+        if self.decision.pool:
+            config = replace(config, caution=self.decision.caution, strangers=self.decision.strangers)
+        return replace(config, belief_temperature=softer * config.belief_temperature)
 
 
 def whole_view(data: TrainingSet[Embedded], widths: list[int], whiten: bool) -> View:
@@ -118,6 +115,9 @@ def _weighed(memory: Memory, whole: View, decision: Decision) -> tuple[dict[str,
     return others, decision
 
 # %% ../../nbs/internals/fast/views.ipynb #135d81d3
+_CONFIGURED = "the configuration says so"
+
+
 def recall(memory: Memory, embedder: Embedder | None) -> Views:
     """Return the views of a memory. The `embedder`, if any, computes what the memory lacks."""
     sifted, decision, unrelated = _sifted(memory, embedder)
@@ -147,9 +147,11 @@ def recall(memory: Memory, embedder: Embedder | None) -> Views:
     if decision.pool:
         is_far = len(data.classes) > 1 and others["gist"].learning > config.wide_gap
         reason = f"the photos are {'too unlike' if is_far else 'enough like'} the catalog to tell them"
-        decision = decision.choosing("strangers", not is_far, reason, given)
+        reason = reason if config.strangers else _CONFIGURED
+        decision = decision.choosing("strangers", config.strangers and not is_far, reason, given)
         caution = config.half_caution / (config.half_caution + photos)
-        decision = decision.choosing("caution", caution, f"the pool's size is {photos:,}", given)
+        reason = f"the pool's size is {photos:,}" if caution >= config.caution else _CONFIGURED
+        decision = decision.choosing("caution", max(caution, config.caution), reason, given)
     return Views(data, whole, others, decision, replace(memory, related=sifted.related), unrelated, copies)
 
 

@@ -7,6 +7,7 @@ __all__ = ['make_order', 'order_pool']
 
 # %% ../../nbs/internals/recognizer/ordering.ipynb #5fd8499e
 from collections.abc import Callable, Sequence
+from typing import get_args
 
 import torch
 from torch import Tensor
@@ -23,6 +24,7 @@ from ..fast.memory import patch_projection
 from ..fast.patches import PatchDistance
 from ..fast.projection import whiten_summaries
 from ..nets.embedding import Embedder
+from ..runtime.defaults import DistanceName
 from ..runtime.errors import check_choice, warn
 
 # %% ../../nbs/internals/recognizer/ordering.ipynb #944088bb
@@ -60,8 +62,11 @@ def make_order(
         return random_order(len(pictures) - len(labels), seed)
     if distance == "angle":
         return sort_by_catalog(AngleDistance(pictures), len(labels), set_distance)
-    chosen = learned() if learned and distance != "local" else KeypointDistance(pictures, descriptor)
-    return grow_bags(chosen, labels, set_distance)[0]
+    if distance == "local":
+        return grow_bags(KeypointDistance(pictures, descriptor), labels, set_distance)[0]
+    if learned is None:
+        raise ValueError(f"the distance {distance!r} needs a network")
+    return grow_bags(learned(), labels, set_distance)[0]
 
 # %% ../../nbs/internals/recognizer/ordering.ipynb #393fd492
 def _by_content(picture: Picture) -> tuple[str, str]:
@@ -87,7 +92,7 @@ def order_pool(
     `Comparator.distance` does.
     """
     if not callable(distance):
-        check_choice("distance", distance, ("angle", "local", "global", "patch", "random"))
+        check_choice("distance", distance, (*get_args(DistanceName), "patch"))
     catalog = catalog.products()
     pool = sorted(pool, key=_by_content)  # So that ties do not follow the order of the input.
 

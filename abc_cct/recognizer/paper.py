@@ -8,6 +8,7 @@ __all__ = ['CONFIGS', 'PaperConfig', 'assemble', 'fit_paper']
 # %% ../../nbs/internals/recognizer/paper.ipynb #549d0597
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,7 @@ from ..nets.backbones import Backbone, Classifier, load_backbone
 from ..nets.weights import OwnWeights, Weights
 from .ordering import make_order
 from ..runtime.checkpoints import Checkpoint
+from ..runtime.defaults import DistanceName
 from ..runtime.devices import Compute
 from ..runtime.errors import InputError, check_choice, warn
 
@@ -52,7 +54,7 @@ class PaperConfig(CurriculumConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("distance", self.distance, ("angle", "local", "global", "random"))
+        check_choice("distance", self.distance, get_args(DistanceName))
         if self.shrinkage is not None and (self.trained_stages or not self.shrinkage > 0):
             raise InputError("a shrinkage must be above 0, and leaves no stage to train")
 
