@@ -152,4 +152,5 @@ def test_reproduce_stores_its_rows(cli, tmp_path):
     stored = json.loads((tmp_path / "accuracy-smoke.json").read_text())
     assert result.status == 0
     assert stored["rows"]["shop"]["command"] == "abc-cct reproduce accuracy --scale smoke"
-    assert [line.partition(":")[0] for line in result.out.splitlines()] == list(stored["rows"])
+    printed = [line.partition(":")[0] for line in result.out.splitlines()]
+    assert printed == [f"{name} (measured)" for name in stored["rows"]]

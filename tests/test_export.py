@@ -65,7 +65,8 @@ def test_a_file_that_disagrees_is_not_written(fitted, exported, monkeypatch, tmp
     """The graph is kept, and the model that it is checked against is changed."""
     monkeypatch.setattr(_export, "_graph", lambda *_: exported.read_bytes())
     model = fitted._fitted()
-    changes = {"patches": {"by_photo": ()}, "resize": {}, "known": {"threshold": 99.0}}[drift]
+    fixed = {name: replace(kind, by_photo=False) for name, kind in model.predictor.others.items()}
+    changes = {"patches": {"others": fixed}, "resize": {}, "known": {"threshold": 99.0}}[drift]
     if drift == "resize":
         monkeypatch.setattr(
             "abc_cct.nets.embedding.letterbox", lambda image, size: np.array(image.resize((size, size)))

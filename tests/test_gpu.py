@@ -172,8 +172,8 @@ class Stopped(Exception):
 def stopped_at_save(count):
     offer, saves = Checkpoint.offer, itertools.count(1)
 
-    def stop(self, state):
-        offer(self, state)
+    def stop(self, *arguments):
+        offer(self, *arguments)
         if next(saves) == count:
             raise Stopped
 
@@ -266,7 +266,7 @@ def test_a_translation_never_waits_and_resumes_on_a_gpu_and_serves_on_a_cpu(
     assert len(on_gpu.group(shop / "test", 3)) == len(on_gpu.classify(shop / "test", shop / "catalog.csv"))
 
 
-@pytest.mark.parametrize("module", ["data.augment", "learners.mixmatch"])
+@pytest.mark.parametrize("module", ["data.augment", "baselines.semi_supervised"])
 def test_a_planted_fault_is_caught_if_a_tensor_is_not_sent(monkeypatch, module):
     monkeypatch.setattr(f"abc_cct.{module}.send", lambda values, device: values)
     train(toy_trainer(MixMatch(), 1, device="cpu"))  # A CPU does not notice.

@@ -25,11 +25,15 @@ class FastConfig:
     handicaps: bool = True
     caution: float = 0.0  # The least. It says how far the model stays with the catalog, from 0 to 1.
     half_caution: int = 100  # A pool of so many photos has a caution of one half.
+    path_weight: float = 0.03  # How much the paths from the catalog count in a belief.
+    most_for_paths: int = 6000  # Paths need a search for neighbors at every step.
     frames_alike: float = 0.25  # With this cosine, two frames of a clip share all their evidence.
     frames_reach: int = 8
 
     # Feeding (3.10).
-    stages: int = 12
+    fewest_stages: int = 12
+    most_stages: int = 36
+    stage_budget: int = 1_000_000  # Stages times photos: every stage scores the whole pool.
     settling_steps: int = 3
 
     # Strangers (3.7) and suspicions (3.8).

@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..curriculum.loop import Curriculum
+from ..curriculum.loop import Curriculum, count_stages
 from ..curriculum.ranking import ByBelief, Ranker
 from ..curriculum.schedulers import EvenInterval
 from .along_clips import neighboring_frames
@@ -28,9 +28,14 @@ def feed_pool(
     learner: SelfTrainer, data: TrainingSet[Embedded], config: FastConfig, ranker: Ranker | None = None
 ) -> Curriculum:
     """Train the `learner` in stages, and return the finished curriculum. An empty pool takes no step."""
-    curriculum = Curriculum(ranker or ByBelief(), EvenInterval(1), len(data.pool), config.stages)
+    wanted, affordable = (
+        count_stages(len(data.pool), len(data.classes)),
+        config.stage_budget // max(1, len(data.pool)),
+    )
+    stages = max(min(wanted, config.most_stages, affordable), config.fewest_stages)
+    curriculum = Curriculum(ranker or ByBelief(), EvenInterval(1), len(data.pool), stages)
     if len(data.pool):
-        curriculum.train(learner, config.stages + config.settling_steps)
+        curriculum.train(learner, stages + config.settling_steps)
     return curriculum
 
 # %% ../../nbs/3_beyond/10_fast_at_work.ipynb #b88a56f9

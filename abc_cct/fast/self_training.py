@@ -18,7 +18,7 @@ from .along_clips import blend_along
 from .config import DEFAULTS, FastConfig
 from .discriminant import Clusters, Discriminant, Sums, solve
 from .evidence import Evidence, mix
-from .paths import fit_suspicions
+from .paths import fit_suspicions, path_evidence
 from .projection import Projection
 from .shares import balance
 from .strangers import stranger_threshold, vouched
@@ -182,6 +182,14 @@ class SelfTrainer:
         rows = next((model.view.rows for model in self._models if model.evidence.of_patches), None)
         return mix(self._whole.scores(), self.others, scores, self._clutter, self._config, rows)[0]
 
+    def _with_paths(self, evidence: Tensor) -> Tensor:
+        view, (photos, classes) = self._whole.view, evidence.shape
+        if not (self._config.path_weight and 0 < photos <= self._config.most_for_paths - len(view.anchors)):
+            return evidence
+        features = self._whole.discriminant.transform(torch.cat([view.tokens, view.anchors]))[:, 0]
+        paths = path_evidence(features, torch.cat([self._given, view.owners[view.templates]]), classes)
+        return evidence + self._config.path_weight * paths[:photos]
+
     def add_suspicions(self) -> None:
         """Give suspicions to the discriminants that learn a metric, after the last step."""
         guesses = self._mixed().argmax(dim=1).index_copy(0, self._answered, self._answers)
@@ -192,7 +200,9 @@ class SelfTrainer:
     def _update_beliefs(self) -> None:
         self._beliefs = torch.empty(0)  # Frees the old ones first.
         evidence = self._mixed()
-        blended = blend_along(evidence, self._whole.view.tokens[:, 0], self._links, self._config)
+        blended = blend_along(
+            self._with_paths(evidence), self._whole.view.tokens[:, 0], self._links, self._config
+        )
         self._beliefs = balance(blended, self._config.balance, self._config.belief_temperature)
         self.threshold = stranger_threshold(evidence, self._config)
         if "gist" in self._others and evidence.shape[1] == 1:

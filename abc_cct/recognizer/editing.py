@@ -163,7 +163,7 @@ def add_products(
         skipped = portable_names([each.name for each in data.skipped])
         return replace(predictor, classes=classes, whole=head), Record([], [], skipped)
 
-    config = replace(predictor.config, balance=0, handicaps=False)
+    config = replace(predictor.config, balance=0, handicaps=False, path_weight=0)
     view, views = _grow_whole(predictor.whole, places, labels, data, config.new_axes), dict[str, View]()
     for name, kind in predictor.others.items():
         given = kind, places, labels, data
