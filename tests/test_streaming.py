@@ -73,4 +73,4 @@ def test_patches_help_to_label_the_cluttered_photos_of_the_stream():
         photos = model.fit(shop.catalog, pool=shop.pool.pictures).record_.photos[9:]
         return np.mean([photo.label == truth[photo.digest] for photo in photos])
 
-    assert right(0.75) > right(0) + 0.1
+    assert right(0.75) == 1 > right(0)
