@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageEnhance, ImageFont
+from PIL import Image, ImageDraw, ImageFont
 
 from .collections import Labeled
 from .images import Picture
@@ -41,6 +41,11 @@ def _draw_label(rng: np.random.Generator, width: int = 720, height: int = 240) -
     return label
 
 # %% ../../nbs/internals/data/turntable.ipynb #27660ad4
+def _lit(image: Image.Image, light: float) -> Image.Image:
+    """Scale the brightness by a table, since `ImageEnhance` rounds differently from one Pillow to another."""
+    return image.point(lambda level: min(255, int(np.float32(light) * level)))
+
+
 @dataclass(frozen=True)
 class Product:
     """A prism of `sides` faces under a `label`, with a lid. Lengths are shares of the picture's side."""
@@ -77,7 +82,7 @@ class Product:
             light = 0.65 + 0.35 * math.cos(corners[face] + math.pi / self.sides)
             outline = Image.new("L", image.size)
             ImageDraw.Draw(outline).polygon([(x0, y0), (x1, y1), (x1, y1 + drop), (x0, y0 + drop)], fill=255)
-            image.paste(ImageEnhance.Brightness(painted).enhance(light), mask=outline)
+            image.paste(_lit(painted, light), mask=outline)
         return image
 
 # %% ../../nbs/internals/data/turntable.ipynb #48835fb3
@@ -93,8 +98,8 @@ def _in_shop(view: Image.Image, rng: np.random.Generator) -> Image.Image:
         wall.paste(_draw_label(rng), (0, 240 * shelf))
     shift = rng.integers(-view.width // 8, view.width // 8, 2).tolist()
     held = view.rotate(rng.uniform(-15, 15), Image.Resampling.BILINEAR, translate=tuple(shift))
-    photo = _on(ImageEnhance.Brightness(wall).enhance(0.75), held)
-    return ImageEnhance.Brightness(photo).enhance(rng.uniform(0.7, 1.1))
+    photo = _on(_lit(wall, 0.75), held)
+    return _lit(photo, rng.uniform(0.7, 1.1))
 
 # %% ../../nbs/internals/data/turntable.ipynb #13277801
 def draw_turntable(products: int = 18, views: int = 24, *, shop: bool = False, seed: int = 0) -> Job:
