@@ -9,6 +9,7 @@ import sys
 import tracemalloc
 import zipfile
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import inflate64
 import numpy as np
@@ -175,6 +176,16 @@ def test_a_200_megapixel_photo_passes(cli, job, tmp_path):
     Image.new("L", (16320, 12240), 200).save(tmp_path / "phone.jpg")
     result = cli("predict", job / "model", tmp_path / "phone.jpg")
     assert result.status == 0 and result.err == "" and "product-0" in result.out
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "AVIF", "WEBP", "TIFF", "GIF"])
+def test_pillows_limit_neither_refuses_a_picture_nor_stays_changed(monkeypatch, kind):
+    Image.new("RGB", (64, 48), "red").save(file := io.BytesIO(), kind)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with ThreadPoolExecutor(4) as threads:
+        sizes = {*threads.map(lambda _: Picture.of(file.getvalue()).decode().size, range(40))}
+    assert sizes == {(64, 48)} and Image.MAX_IMAGE_PIXELS == 100
 
 
 def announcing(side):

@@ -16,8 +16,8 @@ import struct
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -55,6 +55,22 @@ def stem(name: str) -> str:
     return _PICTURE.sub("", name).rpartition("/")[2]
 
 # %% ../../nbs/internals/data/images.ipynb #e0224e96
+_LIMITING, _FOUND_LIMITS = threading.Lock(), list[int | None]()
+
+
+@contextmanager
+def _under_our_limit() -> Iterator[None]:
+    """Raise Pillow's own limit, which refuses a phone's photo, for as long as any thread reads a picture."""
+    with _LIMITING:
+        _FOUND_LIMITS.append(Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = 2 * defaults.MAX_PIXELS  # An AVIF may have half of this.
+    try:
+        yield
+    finally:
+        with _LIMITING:
+            Image.MAX_IMAGE_PIXELS = _FOUND_LIMITS.pop()
+
+
 def _in_8_bits(image: Image.Image) -> Image.Image:
     """Pillow would clip deep gray, not scale it. Its 32-bit modes do not say what white is."""
     values = np.asarray(image)
@@ -64,6 +80,7 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(np.where(values == image.info.get("transparency", -1), 255, gray).astype(np.uint8))
 
 
+@_under_our_limit()
 def _as_shown(image: Image.Image) -> Image.Image:
     note_code_points(image)
     image.load()
@@ -92,8 +109,9 @@ def _without_bulky_text(png: bytes) -> bytes:
     return b"".join(chunks)
 
 
+@_under_our_limit()
 def open_image(content: bytes) -> Image.Image:
-    """Read a file's header as `Image.open` does, but with our limit: Pillow's refuses a phone's photo."""
+    """Read a file's header as `Image.open` does, and refuse one that is over our limit."""
     content = _without_bulky_text(content) if content.startswith(b"\x89PNG") else content
     for factory, accepts in (Image.OPEN[name] for name in _FORMATS):
         with suppress(SyntaxError, IndexError, TypeError, struct.error):  # It is not of this format.
