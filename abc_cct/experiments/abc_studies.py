@@ -15,12 +15,12 @@ from .abc_tables import Cell
 from .abc_tuning import TUNED, case_of, tuned_settings
 from .harness import Figures, Rows, markdown_table
 from .methods import Comparison
+from .scales import seeds_at
 from abc_cct.experiments.summaries import (
     Results,
     each_percent,
     finished_runs,
     mean_percent,
-    seeds_at,
     stored_runs,
 )
 from ..learners.fixmatch import PUBLISHED

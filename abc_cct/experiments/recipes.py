@@ -14,8 +14,9 @@ from typing import Any
 
 from .abc_runs import reduced_case
 from .harness import Figures, Rows, grid, markdown_table
+from .scales import seeds_at
 from .scoring import score_predictor
-from .summaries import Results, seeds_at
+from .summaries import Results
 from ..fast.recipe import fit_fast
 from ..fast.views import read_views
 from ..nets.embedding import Embedder
