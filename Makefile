@@ -28,7 +28,7 @@ quick: export style
 	$(BIN)/lint-imports --no-logo
 	$(TESTING) $(BIN)/python tools/check_changes.py $(BASE)
 
-# The GPU's tests and benchmarks, on a machine that has one.
+# The GPU's tests, its benchmarks and ABC's main comparison, in 25 minutes.
 gpu: .venv/has-dev
 	$(BIN)/python -m tools.check_gpu
 

@@ -21,7 +21,7 @@ setup(
     license="Apache-2.0",
     python_requires=f">={settings['min_python']}",
     packages=find_packages(include=["abc_cct", "abc_cct.*"]),
-    package_data={"abc_cct": ["py.typed"], "abc_cct.pages": ["templates/*"]},
+    package_data={"abc_cct": ["py.typed", "results/*.json"], "abc_cct.pages": ["templates/*"]},
     install_requires=settings["requirements"].split(),
     extras_require={
         "dev": dev,

@@ -5,7 +5,7 @@ __version__ = "0.1.0"
 
 # %% auto #0
 __all__ = ['Comparator', 'FixMatch', 'FreeMatch', 'InputError', 'InputWarning', 'Recognizer', 'Supervised', 'compare_methods',
-           'train_abc']
+           'train_abc', 'train_cct']
 
 # %% ../nbs/internals/package.ipynb #f6405cef
 from importlib import import_module
@@ -15,6 +15,7 @@ from .runtime.errors import InputError, InputWarning
 
 if TYPE_CHECKING:
     from abc_cct.comparison.comparator import Comparator
+    from abc_cct.comparison.training import train_cct
     from abc_cct.curriculum.training import train_abc
     from abc_cct.experiments.methods import compare_methods
     from abc_cct.learners.batches import Supervised
@@ -32,6 +33,7 @@ _all_ = [
     "Supervised",
     "compare_methods",
     "train_abc",
+    "train_cct",
 ]
 _HOMES = {
     "Comparator": "comparison.comparator",
@@ -41,6 +43,7 @@ _HOMES = {
     "Supervised": "learners.batches",
     "compare_methods": "experiments.methods",
     "train_abc": "curriculum.training",
+    "train_cct": "comparison.training",
 }
 
 # %% ../nbs/internals/package.ipynb #c562d2f8

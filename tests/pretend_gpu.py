@@ -5,9 +5,14 @@ Every tensor is an ordinary one. Those "on the GPU" have a mark on their storage
 through a fit, which decides by values what to feed and when to stop.
 
 It shows where tensors are and when the host waits. It says nothing of CUDA's kernels, memory or speed.
+A function that would be compiled takes the branches of a compiled one, in eager mode.
+
+As a program, it runs the `abc-cct` command, with the GPU's benchmarks in miniature.
 """
 
+import sys
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -63,6 +68,10 @@ class Generator(torch.Generator):
 class Autocast(torch.autocast):
     def __init__(self, device_type, *arguments, **options):
         super().__init__("cpu", *arguments, **options)
+
+
+def compiled(function, **_):
+    return patch("torch.compiler.is_compiling", lambda: True)(function)
 
 
 class PretendGPU(TorchFunctionMode):
@@ -175,6 +184,9 @@ def pretend_gpu():
         "torch.cuda.set_sync_debug_mode": gpu.set_sync_debug_mode,
         "torch.cuda.amp.common.amp_definitely_not_available": lambda: False,
         "torch._C._group_tensors_by_device_and_dtype": grouped,
+        "torch.compile": compiled,
+        "torch.cuda.get_device_name": lambda: "a pretend GPU",
+        "torch.cuda.synchronize": lambda: None,
         "torch.Generator": Generator,
         "torch.autocast": Autocast,
     }
@@ -183,3 +195,12 @@ def pretend_gpu():
             stack.enter_context(patch(target, replacement))
         with gpu:
             yield
+
+
+if __name__ == "__main__":
+    from abc_cct.cli import main
+    from abc_cct.experiments import speed, timing
+
+    speed._gpu_rows, timing.products = partial(speed._gpu_rows, small=True), partial(timing.products, side=64)
+    with pretend_gpu():
+        sys.exit(main(sys.argv[1:]))

@@ -8,11 +8,12 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+import timm
 import torch
 from pretend_gpu import pretend_gpu
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from abc_cct import Comparator, Recognizer, train_abc
+from abc_cct import Comparator, Recognizer, train_abc, train_cct
 from abc_cct.baselines.semi_supervised import VAT, GivenLabels, MixMatch, PiModel
 from abc_cct.comparison.adversarial import Translation
 from abc_cct.comparison.translate import CONFIGS
@@ -110,6 +111,33 @@ def test_train_abc_takes_the_gpu_and_returns_to_the_callers_device(steps_never_w
     )
     assert run.trainer.pseudo_labels.is_cuda and run.pseudo_labels.is_cpu and len(run.order) == 9
     assert run.network(pictures).equal(again.network(pictures))
+
+
+def test_a_compiled_step_never_waits_and_makes_the_eager_update(request, monkeypatch):
+    def trainer(compiling):
+        monkeypatch.setenv("ABC_CCT_COMPILE", compiling)
+        return toy_trainer(FixMatch(0, recolor=True), 8, device="cuda", precision="float32")
+
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        start, eager, compiled = weights_of(trainer("0")), train(trainer("0")), trainer("1")
+        for _ in range(4):  # Compiling and recording the CUDA graphs may wait.
+            compiled.step(torch.arange(69))
+        request.getfixturevalue("steps_never_wait")
+        train(compiled)
+    assert compiled.compiler.is_on
+    assert (weights_of(compiled) - weights_of(eager)).norm() < 0.01 * (weights_of(eager) - start).norm()
+
+
+@pytest.mark.filterwarnings("ignore:.*has collapsed")
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
+def test_train_cct_never_waits_and_returns_to_the_callers_device(monkeypatch, name):
+    monkeypatch.setattr(Translation, "_step", waiting_is_an_error()(Translation._step))
+    encoder = timm.create_model(name, **{"img_size": 16, "depth": 1} if name == "test_vit" else {})
+    pictures = torch.rand(12, 3, 16, 16)
+    labeled = pictures[:4], [0, 1, 0, 1]
+    run = train_cct(encoder, labeled, pictures[4:], labeled=labeled, steps=2, batch_size=8)
+    assert run.translation.compute.device.type == "cuda" and run.network(pictures, pictures).is_cpu
+    assert run.predict(pictures, labeled).shape == (12,)
 
 
 def test_augmentation_is_the_same_as_on_a_cpu():

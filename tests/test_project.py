@@ -27,7 +27,11 @@ def test_a_wheel_from_the_source_distribution_holds_the_library_and_needs_no_nbd
     subprocess.run([sys.executable, "-m", "build", "--outdir", "."], cwd=tmp_path, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         sources = {name: wheel.read(name).decode() for name in wheel.namelist()}
-    files = [*ROOT.glob("abc_cct/**/*.py"), *ROOT.glob("abc_cct/pages/templates/*")]
+    files = [
+        *ROOT.glob("abc_cct/**/*.py"),
+        *ROOT.glob("abc_cct/pages/templates/*"),
+        *ROOT.glob("abc_cct/results/*-cpu.json"),
+    ]
     assert {path.relative_to(ROOT).as_posix() for path in files} <= sources.keys()
     development_only = (
         r"^\s*(import|from) (nbdev|fastcore|execnb|playwright|pytest|IPython)|^(import|from) transformers"

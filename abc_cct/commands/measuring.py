@@ -27,22 +27,36 @@ def _reproduce(
     only: Annotated[str, Option(help="Run only the rows whose names match this pattern.")] = "*",
     output: Annotated[Path, Option("--output", "-o", help="The folder for results.")] = Path("results"),
     again: Annotated[bool, Option("--again", help="Measure every row, even one that is up to date.")] = False,
+    steps: Annotated[
+        int | None, Option(help="Train for so many steps, into a results file of its own.", min=1)
+    ] = None,
+    seeds: Annotated[int | None, Option(help="Repeat each run with so many seeds.", min=1)] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only list the rows, any missing data and the hours.")
+    ] = False,
+    checkpoint_every: Annotated[float, Option(help="Seconds between a row's checkpoints.", min=0)] = 60,
     log_dir: LogDir = None,
 ) -> None:
-    """Run an experiment. A stored row is measured again only if its code or its settings have changed."""
+    """Run an experiment, or go on with it. A stored row runs again only if its code or settings changed."""
     from abc_cct.experiments.harness import outdated, read_results, run_experiment
     from abc_cct.experiments.named import find_experiment
+    from abc_cct.experiments.plans import plan
+    from abc_cct.experiments.scales import Scale
 
-    chosen = find_experiment(experiment, scale)
-    rows, path = chosen.rows(scale), output / f"{chosen.file}-{scale}.json"
+    size = Scale(scale, steps, seeds, output)
+    chosen = find_experiment(experiment, size)
+    rows, path = chosen.rows(size), size.file(chosen.file)
     if not (wanted := {name: rows[name] for name in rows if fnmatchcase(name, only)}):
         raise InputError(f"--only {only} matches no row; their names are like {next(iter(rows))}")
-    command = f"abc-cct reproduce {experiment} --scale {scale}"
-    for name, figures, how in run_experiment(wanted, path, command, log_dir, again):
+    if dry_run:
+        print(plan(wanted, path, chosen.cost(size), size, chosen.stand_ins, again))
+        return
+    command = f"abc-cct reproduce {experiment} {size.flags()}"
+    for name, figures, how in run_experiment(wanted, path, command, log_dir, again, checkpoint_every):
         scalars = {key: value for key, value in figures.items() if not isinstance(value, list)}
         print(f"{name} ({how}): {json.dumps(scalars)}", flush=True)
     if chosen.summary:
-        print(f"\n{chosen.summary(read_results(path), scale)}")
+        print(f"\n{chosen.summary(read_results(path), size)}")
         if old := outdated(rows, path):
             warn(f"this summary includes {len(old)} outdated rows, such as {old[0]}")
 

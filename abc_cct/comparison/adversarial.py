@@ -7,7 +7,7 @@ __all__ = ['LoopConfig', 'AdversarialNetworks', 'Translation']
 
 # %% ../../nbs/2_cct_net/07_adversarial_loop.ipynb #3051096c
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,13 +25,17 @@ from abc_cct.comparison.networks import (
     standardize,
 )
 from .pairs import Pairs, assigned_scores
+from ..curriculum.resume import resumed
 from ..learners.optimization import AdamConfig, Optimization
 from ..learners.trainer import DivergedError
+from ..nets.own_encoders import OwnEncoder
 from ..nets.vit import ViT
+from ..runtime.checkpoints import Checkpoint
+from ..runtime.compiling import Compiler
 from ..runtime.devices import Compute, Processes, Readout
 from ..runtime.errors import InputError, check_whole, warn
 from ..runtime.progress import log_step, progress
-from ..runtime.randomness import RandomStream
+from ..runtime.randomness import RandomStream, seeded
 
 # %% ../../nbs/2_cct_net/07_adversarial_loop.ipynb #b67a610b
 @dataclass(frozen=True)
@@ -85,22 +89,12 @@ def _discriminator_loss(true: Tensor, false: Tensor, predicted: Tensor | None, c
     return gan + config.matching_weight * matching
 
 # %% ../../nbs/2_cct_net/07_adversarial_loop.ipynb #248e378b
-@contextmanager
-def _frozen(network: nn.Module) -> Iterator[None]:
-    network.requires_grad_(False)
-    try:
-        yield
-    finally:
-        network.requires_grad_(True)
-
-
 def _adversarial_loss(adversary: nn.Module, pairs: PairBatch, logits: Tensor, config: LoopConfig) -> Tensor:
     """Return the classifier's adversarial loss for its `logits` on these target `pairs`."""
-    with _frozen(adversary):
-        if not config.ask_both:
-            return softplus(-adversary(pairs.first, pairs.second, logits.sigmoid()[:, None])).mean()
-        both = torch.stack([torch.ones_like(logits), torch.zeros_like(logits)], dim=1)
-        for_one, for_zero = adversary(pairs.first, pairs.second, both).T
+    if not config.ask_both:
+        return softplus(-adversary(pairs.first, pairs.second, logits.sigmoid()[:, None])).mean()
+    both = torch.stack([torch.ones_like(logits), torch.zeros_like(logits)], dim=1)
+    for_one, for_zero = adversary(pairs.first, pairs.second, both).T
     return binary_cross_entropy_with_logits(logits, ((for_one - for_zero) / 2).sigmoid())
 
 # %% ../../nbs/2_cct_net/07_adversarial_loop.ipynb #006de869
@@ -114,18 +108,31 @@ class _WarmedUp(AdamConfig):
         return self.warmup[step] if step < len(self.warmup) else super().rate_at(step)
 
 # %% ../../nbs/2_cct_net/07_adversarial_loop.ipynb #7259e5fe
+@contextmanager
+def _frozen(network: nn.Module | None) -> Iterator[None]:
+    trained = [each for each in network.parameters() if each.requires_grad] if network else []
+    try:
+        for weight in trained:
+            weight.requires_grad_(False)
+        yield
+    finally:
+        for weight in trained:
+            weight.requires_grad_(True)
+
+# %% ../../nbs/2_cct_net/07_adversarial_loop.ipynb #e3f60487
 class AdversarialNetworks:
     """A new classifier and discriminator, both copied from the `vit`, with a training step for each."""
 
-    def __init__(self, vit: ViT, domains: Domains, config: LoopConfig, compute: Compute) -> None:
+    def __init__(self, vit: ViT | OwnEncoder, domains: Domains, config: LoopConfig, compute: Compute) -> None:
         self.domains, self.config, self.compute = domains, config, compute
         self.processes = Processes(compute.device)
         self.processes.check_batches(config.batch_size)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(config.seed)
+        self.compiler = Compiler(compute, config.steps)
+        self._layout = torch.channels_last if isinstance(vit, ViT) else vit.layout
+        with seeded(config.seed, compute.device):
             self.classifier = ComparisonClassifier(vit, config)
             self.discriminator = MatchingDiscriminator(vit, config) if config.discriminator_steps else None
-        self._standardize_heads()
+            self._standardize_heads()
         warmup = (config.warmup_rate,) * config.warmup_steps if config.warmup_rate else ()
         self.optimizations = [
             self._optimization(self.classifier, _WarmedUp(config.steps, config.learning_rate, warmup=warmup))
@@ -148,10 +155,34 @@ class AdversarialNetworks:
             standardize(self.discriminator.to(self.compute.device), source.first, source.second, scores)
 
     def _optimization(self, network: nn.Module, config: AdamConfig) -> Optimization[nn.Module]:
-        return Optimization(network, config, self.compute, self.processes)
+        return Optimization(network, config, self.compute, self.processes, self._layout)
 
     def _draw(self, domain: Domain, rng: RandomStream) -> PairBatch:
         return domain.batch(Pairs(*map(self.processes.share, domain.sampler(self.config.batch_size, rng))))
+
+    def _descend(
+        self, optimization: Optimization[nn.Module], loss_of: Callable[..., Tensor], *given: object
+    ) -> Tensor:
+        def step() -> Tensor:
+            optimization.step(loss := self.compiler.call(loss_of, self, optimization.live, *given))
+            return loss.detach()
+
+        return self.compiler.attempt(step)
+
+    def _judging_loss(
+        self, judge: nn.Module, source: PairBatch, assigned: Tensor, target: PairBatch
+    ) -> Tensor:
+        with self.compute.autocast():
+            if self.config.source_only:
+                on_source, on_target = judge(source.first, source.second, assigned), None
+            else:
+                with torch.no_grad():
+                    predicted = self.classifier(target.first, target.second).sigmoid()
+                scores = torch.cat([assigned, predicted[:, None].expand_as(assigned)])
+                both = PairBatch.join([source, target])
+                on_source, on_target = judge(both.first, both.second, scores).chunk(2)
+                on_target = on_target[:, 0]
+        return _discriminator_loss(on_source[:, 0], on_source[:, 1], on_target, self.config)
 
     def discriminator_step(self, rng: RandomStream) -> Tensor:
         """Train the discriminator on one batch (lines 3 to 10 of the algorithms), and return its loss."""
@@ -159,36 +190,30 @@ class AdversarialNetworks:
         assigned = assigned_scores(
             source.same, self.config.softness, RandomStream([rng.seed()], self.processes)
         )
+        return self._descend(self.optimizations[1], type(self)._judging_loss, source, assigned, target)
+
+    def _scoring_loss(
+        self, classifier: nn.Module, batches: list[PairBatch], is_taught: bool, adversary: nn.Module | None
+    ) -> Tensor:
+        both = PairBatch.join(batches)
         with self.compute.autocast():
-            if self.config.source_only:
-                on_source, on_target = self.optimizations[1].live(source.first, source.second, assigned), None
-            else:
-                with torch.no_grad():
-                    predicted = self.classifier(target.first, target.second).sigmoid()
-                scores = torch.cat([assigned, predicted[:, None].expand_as(assigned)])
-                both = PairBatch.join([source, target])
-                on_source, on_target = self.optimizations[1].live(both.first, both.second, scores).chunk(2)
-                on_target = on_target[:, 0]
-        loss = _discriminator_loss(on_source[:, 0], on_source[:, 1], on_target, self.config)
-        self.optimizations[1].step(loss)
-        return loss.detach()
+            logits = classifier(both.first, both.second).chunk(len(batches))
+            loss: Tensor = logits[0].new_zeros(())
+            if is_taught:
+                supervised = binary_cross_entropy_with_logits(logits[0], batches[0].same.float())
+                loss += self.config.supervised_weight * supervised
+            if adversary is not None:
+                loss += _adversarial_loss(adversary, batches[-1], logits[-1], self.config)
+        return loss
 
     def classifier_step(self, rng: RandomStream, adversary: nn.Module | None) -> Tensor:
         """Train the classifier on one batch, against any `adversary` (from line 11), and return its loss."""
         target = self.domains.target
         taught = self.domains.taught or (None if adversary else self.domains.alone or target)
         wanted = dict.fromkeys(filter(None, (taught, target if adversary else None)))  # They may be one.
-        batches = [self._draw(domain, rng) for domain in wanted]
-        both, loss = PairBatch.join(batches), torch.zeros((), device=self.compute.device)
-        with self.compute.autocast():
-            logits = self.optimizations[0].live(both.first, both.second).chunk(len(batches))
-            if taught:
-                supervised = binary_cross_entropy_with_logits(logits[0], batches[0].same.float())
-                loss += self.config.supervised_weight * supervised
-            if adversary:
-                loss += _adversarial_loss(adversary, batches[-1], logits[-1], self.config)
-        self.optimizations[0].step(loss)
-        return loss.detach()
+        given = [self._draw(domain, rng) for domain in wanted], taught is not None, adversary
+        with _frozen(adversary):
+            return self._descend(self.optimizations[0], type(self)._scoring_loss, *given)
 
 # %% ../../nbs/2_cct_net/07_adversarial_loop.ipynb #9f8fbd0a
 class Translation(AdversarialNetworks):
@@ -198,7 +223,7 @@ class Translation(AdversarialNetworks):
     check found wrong with the classifier, if anything.
     """
 
-    def __init__(self, vit: ViT, domains: Domains, config: LoopConfig, compute: Compute) -> None:
+    def __init__(self, vit: ViT | OwnEncoder, domains: Domains, config: LoopConfig, compute: Compute) -> None:
         super().__init__(vit, domains, config, compute)
         self.losses: list[list[float]] = []
         self.collapse: str | None = None
@@ -208,12 +233,15 @@ class Translation(AdversarialNetworks):
         rng = RandomStream([self.config.seed, step])
         adversary = self.discriminator if step >= self.config.warmup_steps else None
         turns = self.config.discriminator_steps if adversary else 0
-        judged = [self.discriminator_step(rng) for _ in range(turns)]
-        loss = self.classifier_step(rng, adversary)
+        dropout = RandomStream([self.config.seed, step, 1 + self.processes.rank]).seed()
+        with seeded(dropout, self.compute.device):
+            judged = [self.discriminator_step(rng) for _ in range(turns)]
+            loss = self.classifier_step(rng, adversary)
         both = torch.stack([loss, judged[-1] if judged else torch.zeros_like(loss)])
         self._unread.append(Readout(self.processes.join(both[None]).mean(dim=0)))
 
-    def _read_losses(self, but: int = 0) -> None:
+    def wait(self, but: int = 0) -> None:
+        """Wait for the steps so far, or all `but` the last ones, and add their losses to `losses`."""
         while len(self._unread) > but:
             self.losses.append(self._unread.pop(0).read())
             names = "classifier_loss", "discriminator_loss"
@@ -222,18 +250,27 @@ class Translation(AdversarialNetworks):
                 raise DivergedError(len(self.losses))
 
     def _check_finite(self) -> None:
-        self._read_losses()
+        self.wait()
         if not all(optimization.is_finite() for optimization in self.optimizations):
             raise DivergedError(len(self.losses))
+
+    @contextmanager
+    def evaluating(self) -> Iterator[nn.Module]:
+        """Give the classifier in evaluation mode and in the run's precision, within the `with` block."""
+        try:
+            with seeded(self.config.seed, self.compute.device), self.compute.autocast():
+                yield self.classifier.eval()
+        finally:
+            self.classifier.train()
 
     @torch.no_grad()
     def held_out_logits(self) -> tuple[Tensor, Tensor]:
         """Return the classifier's logits for a fixed 256 held-out source pairs, and which of them match."""
         domain, logits, same = self.domains.held_out, [], []
-        for batch in (domain.batch(domain.sampler(32, RandomStream([number]))) for number in range(8)):
-            with self.compute.autocast():
-                logits.append(self.classifier(batch.first, batch.second))
-            same.append(batch.same)
+        with self.evaluating() as classifier:
+            for batch in (domain.batch(domain.sampler(32, RandomStream([number]))) for number in range(8)):
+                logits.append(classifier(batch.first, batch.second))
+                same.append(batch.same)
         return torch.cat(logits).cpu(), torch.cat(same).cpu()
 
     def _check_collapse(self) -> None:
@@ -242,15 +279,22 @@ class Translation(AdversarialNetworks):
         if self.collapse and not before and 20 <= len(self.losses) < self.config.steps:
             warn(f"at step {len(self.losses)} the classifier has collapsed, but may recover: {self.collapse}")
 
-    def train(self, after_step: Callable[[], object] = lambda: None) -> None:
-        """Take the steps that are left, and call `after_step` after each."""
-        steps = self.config.steps
-        for step in progress(range(self.optimizations[0].steps_taken, steps), "Translating"):
-            self._step(step)
-            self._read_losses(but=1)
-            if 5 * (step + 1) // steps > 5 * step // steps:
-                self._check_collapse()
-            after_step()
+    def train(
+        self,
+        after_step: Callable[[], object] = lambda: None,
+        checkpoint: Checkpoint | None = None,
+        job: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Take the steps that are left, with `after_step` after each. Resume a `checkpoint` of this `job`."""
+        steps, clock = self.config.steps, self.optimizations[0]
+        parts = {"translation": self}
+        with resumed(parts, checkpoint, job or {}, after_step, lambda: clock.steps_taken == steps) as watch:
+            for step in progress(range(clock.steps_taken, steps), "Translating"):
+                self._step(step)
+                self.wait(but=1)
+                if 5 * (step + 1) // steps > 5 * step // steps:
+                    self._check_collapse()
+                watch()
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that resuming needs. Raise a `DivergedError` if any of it is not finite."""

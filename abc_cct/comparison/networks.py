@@ -13,6 +13,7 @@ from itertools import chain, pairwise
 import torch
 from torch import Tensor, nn
 
+from ..nets.own_encoders import OwnEncoder, TwoEncoders
 from ..nets.two_branch import TwoBranchViT
 from ..nets.vit import ViT
 
@@ -39,9 +40,14 @@ class NetworkConfig:
 class _Difference(nn.Module):
     """Map two batches of pictures to the `(pairs, width)` difference of their features."""
 
-    def __init__(self, vit: ViT, config: NetworkConfig) -> None:
+    def __init__(self, vit: ViT | OwnEncoder, config: NetworkConfig) -> None:
         super().__init__()
-        self.branches = TwoBranchViT(vit, config.cross_heads, config.blocks, config.shared_attention)
+        self.branches = (
+            TwoBranchViT(vit, config.cross_heads, config.blocks, config.shared_attention)
+            if isinstance(vit, ViT)
+            else TwoEncoders(vit, config.cross_heads, config.shared_attention)
+        )
+        self.width = vit.config.width if isinstance(vit, ViT) else vit.width
         self.absolute = config.absolute
 
     def forward(self, first: Tensor, second: Tensor, extra: Tensor | None = None) -> Tensor:
@@ -89,9 +95,10 @@ def standardize(network: nn.Module, *batch: Tensor) -> None:
 class ComparisonClassifier(nn.Module):
     """The network that scores how likely two pictures are to show the same class. It copies the `vit`."""
 
-    def __init__(self, vit: ViT, config: NetworkConfig) -> None:
+    def __init__(self, vit: ViT | OwnEncoder, config: NetworkConfig) -> None:
         super().__init__()
-        self.difference, self.head = _Difference(vit, config), _head((vit.config.width, *config.head))
+        self.difference = _Difference(vit, config)
+        self.head = _head((self.difference.width, *config.head))
         for parameter in self.head[-1].parameters():
             nn.init.zeros_(parameter)
 
@@ -104,9 +111,10 @@ class ComparisonClassifier(nn.Module):
 class MatchingDiscriminator(nn.Module):
     """The network that judges whether a score is right for a pair of pictures. It copies the `vit`."""
 
-    def __init__(self, vit: ViT, config: NetworkConfig) -> None:
+    def __init__(self, vit: ViT | OwnEncoder, config: NetworkConfig) -> None:
         super().__init__()
-        width, self.difference = vit.config.width, _Difference(vit, config)
+        self.difference = _Difference(vit, config)
+        width = self.difference.width
         self.score_token = nn.Parameter(torch.randn(width)) if config.score_at_input else None
         self.head = _head((width if config.score_at_input else 2 * width, *config.head))
 

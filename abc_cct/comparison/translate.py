@@ -10,15 +10,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-import torch
-
 from .adversarial import LoopConfig, Translation
-from .collapse import hold_out
-from .domains import Domain, Domains, Trunk, last_frozen_stage
+from .collapse import split_source
+from .domains import Domain, Domains, Trunk, last_frozen_stage, plain_pairs
 from .judge import Judge
-from .pairs import ByLabel, ByMates, check_disjoint
+from .pairs import ByLabel, check_disjoint
 from .start import Start, fit_start
-from ..curriculum.resume import resumed
 from ..data.collections import Labeled
 from ..data.images import Picture
 from ..data.pixels import joint_digest
@@ -113,24 +110,20 @@ class TranslationData:
 def make_domains(data: TranslationData, trunk: Trunk, config: CCTConfig) -> tuple[Start, Domains]:
     """Return the fitted start, and the domains that say how each part of the data is paired."""
     classes, labels, target = data.source.labels, data.target.labels, data.target.catalog + data.target.pool
-    held = hold_out(classes)
-    if len(classes[held].unique()) < 2:
-        held[:] = False
-    trained, checked = ((rows.nonzero()[:, 0]).tolist() for rows in (~held, held if held.any() else ~held))
-    source, selves = data.source.catalog.take(trained), torch.arange(len(target))[:, None]
-    given = {"self": ByMates(selves), "random": ByMates(selves[:, :0])}.get(config.mates)
+    trained, checked = split_source(classes)
+    source = data.source.catalog.take(trained.tolist())
+    given = None if config.mates == "mined" else plain_pairs(config.mates, len(target))
     start, sampler = fit_start(
         source.summaries, classes[trained], target.summaries, labels, trunk.widths, given
     )
-    unlabeled = Domain(trunk.inputs(target), sampler)
-    labeled = Domain(unlabeled.inputs, ByLabel(labels)) if len(labels) else None
-    return start, Domains(
+    domains = Domains.of(
         Domain(trunk.inputs(source), ByLabel(classes[trained])),
-        Domain(trunk.inputs(data.source.catalog.take(checked)), ByLabel(classes[checked])),
-        unlabeled,
-        taught=unlabeled if config.mates == "mined" else labeled,
-        alone=Domain(unlabeled.inputs, ByMates(selves)),
+        Domain(trunk.inputs(data.source.catalog.take(checked.tolist())), ByLabel(classes[checked])),
+        Domain(trunk.inputs(target), sampler),
+        len(target),
+        labels,
     )
+    return start, domains if given else replace(domains, taught=domains.target)
 
 # %% ../../nbs/internals/comparison/translate.ipynb #f9ceb8f6
 @dataclass(frozen=True)
@@ -167,6 +160,5 @@ def translate(
     run, judge = set_up(data, trunk, config, choose_compute(device, precision, training=True))
     job = asdict(config) | data.job() | {"backbone": trunk.embedder.weights.digest}
     del job["learning_rate"]  # A run that diverged may go on more gently.
-    with resumed({"translation": run}, checkpoint, job) as save:
-        run.train(save)
+    run.train(checkpoint=checkpoint, job=job)
     return Trained(config, judge, run.losses, run.collapse)

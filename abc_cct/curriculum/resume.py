@@ -145,21 +145,31 @@ def resumed(
     parts: Mapping[str, Stateful],
     checkpoint: Checkpoint | None,
     job: Mapping[str, Any],
-) -> Iterator[Callable[..., None]]:
+    after_step: Callable[[], object],
+    is_last: Callable[[], bool],
+) -> Iterator[Callable[[], None]]:
     """Restore the `parts` if this `job` has a checkpoint, and yield a function to call after each step.
 
-    That function saves the parts when a checkpoint is due, or at once with `now=True`.
+    That function calls `after_step`. It then saves the parts if a checkpoint is due, if the step `is_last`,
+    or if `after_step` raised an error.
     """
 
-    def save(now: bool = False) -> None:
-        if checkpoint and is_first_process():
-            checkpoint.offer(lambda: {name: part.state_dict() for name, part in parts.items()}, now)
+    def watch_and_save() -> None:
+        is_stopped = True
+        try:
+            after_step()
+            is_stopped = False
+        finally:
+            if checkpoint and is_first_process():
+                checkpoint.offer(
+                    lambda: {name: part.state_dict() for name, part in parts.items()}, is_stopped or is_last()
+                )
 
     if checkpoint and (saved := checkpoint.open(job)):
         for name, part in parts.items():
             part.load_state_dict(saved[name])
     try:
-        yield save
+        yield watch_and_save
     except DivergedError as error:
         if checkpoint and checkpoint.path.exists() and "learning_rate" not in checkpoint.saved_job():
             error.args = (f"{error}, with --resume from the last good checkpoint, {checkpoint.path}",)
@@ -184,24 +194,15 @@ def train_resumably(
 ) -> None:
     """Take the trainer's remaining steps under the curriculum, with checkpoints if one is given.
 
-    A resumed run must have the same pictures, the same settings and the same entries in `job`. The last step
-    is always saved, and so is one after which `after_step` raises an error.
+    A resumed run must have the same pictures, the same settings and the same entries in `job`.
     """
     parts: dict[str, Stateful] = {"curriculum": curriculum, "trainer": trainer}
     if checkpoint:
         job = {**job, **_describe(trainer)}
         parts["method"] = _MethodState(trainer.method, trainer.compute.device)
-    with resumed(parts, checkpoint, job) as save:
-
-        def watch_and_save() -> None:
-            is_stopped = True
-            try:
-                after_step()
-                is_stopped = False
-            finally:
-                save(now=is_stopped or len(curriculum.history) == trainer.config.steps)
-
-        curriculum.train(trainer, trainer.config.steps, watch_and_save)
+    steps = trainer.config.steps
+    with resumed(parts, checkpoint, job, after_step, lambda: len(curriculum.history) == steps) as watch:
+        curriculum.train(trainer, steps, watch)
         trainer.check()
     if unfed := curriculum.pool_size - len(curriculum.fed):
         warn(f"training ended before {unfed} of {curriculum.pool_size} pool photos were fed: try more steps")

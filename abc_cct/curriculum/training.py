@@ -7,24 +7,21 @@ __all__ = ['DEFAULTS', 'curriculum_for', 'train_abc']
 
 # %% ../../nbs/1_abc/10_abc_at_work.ipynb #54ef5a54
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 from torch import nn
 
-from .arguments import Order, as_ranker, describe_own, own_trainer
+from .arguments import Order, as_ranker, describe_own, own_trainer, with_settings
 from .loop import Curriculum
 from .resume import train_resumably
 from .runs import CurriculumConfig, LiveStep, Run
 from ..learners.batches import Method
 from ..learners.fixmatch import FixMatch
 from ..learners.trainer import Features, Trainer
-from ..runtime.checkpoints import Checkpoint
+from ..runtime.checkpoints import Checkpoint, continuing
 from ..runtime.devices import choose_compute
-from ..runtime.errors import check_choice
 from ..runtime.progress import logging_to
 
 _Network = TypeVar("_Network", bound=nn.Module)
@@ -50,6 +47,7 @@ def train_abc(
     seed: int = 0,
     features: Features | None = None,
     on_step: Callable[[LiveStep], object] | None = None,
+    at_steps: Container[int] | None = None,
     log_dir: str | os.PathLike[str] | None = None,
     checkpoint: str | os.PathLike[str] | Checkpoint | None = None,
     device: str = "auto",
@@ -62,14 +60,12 @@ def train_abc(
     and a class index. `pool` is a `Dataset` or a tensor of pictures, and a label in it is never read.
     `order` is "global", "local", "random", a `Distance`, a `Ranker`, indices, or `None` for no curriculum.
     `features(network, pictures)` replaces the input of the last linear layer in the global distance.
-    The default `method` is `FixMatch()`, and `steps` includes the warm-up. If the file `checkpoint` exists,
-    the run goes on from it. The other `settings` are those of `CurriculumConfig`, such as `labeled_batch`.
+    The default `method` is `FixMatch()`, and `steps` includes the warm-up. `on_step` is called after each
+    step, or only `at_steps`. If the file `checkpoint` exists, the run goes on from it. The other `settings`
+    are those of `CurriculumConfig`, such as `labeled_batch`.
     """
     settings |= {"steps": steps, "learning_rate": learning_rate, "seed": seed}
-    for name, value in settings.items():
-        check_choice("a further setting", name, vars(DEFAULTS))
-        settings[name] = value.item() if isinstance(value, np.generic) else value
-    config = replace(DEFAULTS, **settings)
+    config = with_settings(DEFAULTS, settings)
     if order is None:
         config = replace(config, feeding="at once")
     compute = choose_compute(device, precision, training=True)
@@ -86,16 +82,15 @@ def train_abc(
     )
     curriculum, job = curriculum_for(trainer, order, config), {}
     if isinstance(checkpoint, str | os.PathLike):
-        checkpoint = Checkpoint(path := Path(checkpoint).expanduser(), resume=path.exists())
         job = describe_own(trainer, order, curriculum.ranker, features)
 
     def watch() -> None:
-        if on_step:
+        if on_step and (at_steps is None or len(curriculum.history) - 1 in at_steps):
             trainer.wait()
             step = LiveStep(*trainer.history[-1])
             step.trainer = trainer
             on_step(step)
 
     with logging_to(log_dir):
-        train_resumably(curriculum, trainer, checkpoint, job, watch)
+        train_resumably(curriculum, trainer, continuing(checkpoint), job, watch)
     return Run.of(trainer, curriculum, next(network.parameters()).device)

@@ -17,9 +17,9 @@ from ..runtime.devices import send
 from ..runtime.randomness import RandomStream
 
 # %% ../../nbs/internals/data/augment.ipynb #e0de2e9d
-def _maps(count: int, entries: dict[tuple[int, int], Tensor]) -> Tensor:
-    """`(count, 3, 3)` identity matrices, but for these entries."""
-    maps = torch.eye(3).repeat(count, 1, 1)
+def _maps(like: Tensor, entries: dict[tuple[int, int], Tensor]) -> Tensor:
+    """A 3 x 3 identity matrix for each number in `like`, but for these entries."""
+    maps = torch.eye(3, device=like.device).repeat(len(like), 1, 1)
     for (row, column), values in entries.items():
         maps[:, row, column] = values
     return maps
@@ -27,7 +27,7 @@ def _maps(count: int, entries: dict[tuple[int, int], Tensor]) -> Tensor:
 
 def _turns(degrees: Tensor) -> Tensor:
     cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
-    return _maps(len(degrees), {(0, 0): cos, (0, 1): -sin, (1, 0): sin, (1, 1): cos})
+    return _maps(degrees, {(0, 0): cos, (0, 1): -sin, (1, 0): sin, (1, 1): cos})
 
 
 def _flips_and_crops(pixels: Tensor, rng: RandomStream) -> Tensor:
@@ -36,13 +36,15 @@ def _flips_and_crops(pixels: Tensor, rng: RandomStream) -> Tensor:
         ((shift * (2 * (size // 8) + 1)).floor() - size // 8) * 2 / size
         for shift, size in zip(shifts, (pixels.shape[3], pixels.shape[2]), strict=True)
     )
-    return _maps(len(pixels), {(0, 0): 1 - 2 * flip.round(), (0, 2): across, (1, 2): down})
+    return _maps(flip, {(0, 0): 1 - 2 * flip.round(), (0, 2): across, (1, 2): down})
 
 
 def _resample(pixels: Tensor, maps: Tensor) -> Tensor:
     height, width = pixels.shape[2:]
-    aspect = torch.tensor([[1, height / width, 1], [width / height, 1, 1]])  # So that a turn does not shear.
-    maps = send(maps[:, None, None, :2] * aspect, pixels.device)
+    maps = maps[:, None, None, :2].clone()
+    maps[..., 0, 1] *= height / width  # So that a turn does not shear.
+    maps[..., 1, 0] *= width / height
+    maps = send(maps, pixels.device)
     x, y = (
         torch.linspace(1 / size - 1, 1 - 1 / size, size, device=pixels.device) for size in (width, height)
     )
@@ -81,12 +83,12 @@ _RECOLOR: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "solarize": lambda pixels, strength: torch.where(pixels < strength, pixels, 1 - pixels),
 }
 _MOVE: dict[str, Callable[[Tensor], Tensor]] = {  # These take a strength from -1 to 1.
-    "identity": lambda strength: _maps(len(strength), {}),
+    "identity": lambda strength: _maps(strength, {}),
     "rotate": lambda strength: _turns(30 * strength),
-    "shear x": lambda strength: _maps(len(strength), {(0, 1): 0.3 * strength}),
-    "shear y": lambda strength: _maps(len(strength), {(1, 0): 0.3 * strength}),
-    "translate x": lambda strength: _maps(len(strength), {(0, 2): 2 * 0.3 * strength}),
-    "translate y": lambda strength: _maps(len(strength), {(1, 2): 2 * 0.3 * strength}),
+    "shear x": lambda strength: _maps(strength, {(0, 1): 0.3 * strength}),
+    "shear y": lambda strength: _maps(strength, {(1, 0): 0.3 * strength}),
+    "translate x": lambda strength: _maps(strength, {(0, 2): 2 * 0.3 * strength}),
+    "translate y": lambda strength: _maps(strength, {(1, 2): 2 * 0.3 * strength}),
 }
 
 # %% ../../nbs/internals/data/augment.ipynb #46867a55
@@ -96,6 +98,18 @@ def _cut_out(pixels: Tensor, rng: RandomStream) -> Tensor:
     down, across = (torch.linspace(0, 1, size, device=pixels.device) for size in pixels.shape[2:])
     is_inside = ((across - x).abs() < reach / 4) & ((down[:, None] - y).abs() < reach / 4)
     return pixels.masked_fill(is_inside, 0.5)
+
+
+def _recolored(
+    pixels: Tensor, change: Callable[[Tensor, Tensor], Tensor], chosen: Tensor, strengths: Tensor
+) -> Tensor:
+    """Apply a `change` to the `chosen` pictures. In eager mode that is done in place."""
+    if torch.compiler.is_compiling():
+        return change(pixels, strengths).where(chosen.view(-1, 1, 1, 1), pixels)
+    if len(rows := chosen.nonzero()[:, 0]):
+        strengths, rows = send(strengths[rows], pixels.device), send(rows, pixels.device)
+        pixels.index_copy_(0, rows, change(pixels.index_select(0, rows), strengths))
+    return pixels
 
 
 def strong(pixels: Tensor, rng: RandomStream, recolor: bool = True, magnitude: float = 1) -> Tensor:
@@ -108,12 +122,11 @@ def strong(pixels: Tensor, rng: RandomStream, recolor: bool = True, magnitude: f
         choices, strengths = rng.uniform(len(pixels), 2).T
         choices = (choices * (len(_RECOLOR) + len(_MOVE))).floor()
         for number, change in enumerate(_RECOLOR.values() if recolor else []):
-            if len(rows := (choices == number).nonzero()[:, 0]):
-                strength = send(strengths[rows].view(-1, 1, 1, 1), pixels.device)
-                rows = send(rows, pixels.device)
-                pixels.index_copy_(0, rows, change(pixels.index_select(0, rows), strength))
+            pixels = _recolored(pixels, change, choices == number, strengths.view(-1, 1, 1, 1))
         for number, move in enumerate(_MOVE.values(), len(_RECOLOR)):
-            maps[choices == number] @= move(magnitude * (2 * strengths[choices == number] - 1))
+            maps = (maps @ move(magnitude * (2 * strengths - 1))).where(
+                (choices == number)[:, None, None], maps
+            )
     return _cut_out(_resample(pixels, maps), rng)
 
 # %% ../../nbs/internals/data/augment.ipynb #c1bd88da
@@ -127,7 +140,7 @@ def contrastive(pixels: Tensor, rng: RandomStream) -> Tensor:
         (0, 2): (1 - side) * (2 * x - 1),
         (1, 2): (1 - side) * (2 * y - 1),
     }
-    pixels = _resample(pixels, _maps(len(pixels), crops))
+    pixels = _resample(pixels, _maps(side, crops))
     jitter, gray, *strengths = send(rng.uniform(len(pixels), 5), pixels.device).T[..., None, None, None]
     brightness, contrast, saturation = (1 + 0.4 * (2 * each - 1) * (jitter < 0.8) for each in strengths)
     pixels = (rgb_to_grayscale(pixels).mean((2, 3), True).lerp(pixels, contrast) * brightness).clamp(0, 1)

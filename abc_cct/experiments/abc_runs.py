@@ -31,6 +31,7 @@ from ..distances.keypoints import KeypointDistance
 from ..distances.sets import Distance
 from .cases import load_case
 from .harness import Figures
+from .resuming import fingerprint, next_checkpoint
 from ..learners.batches import Supervised
 from ..learners.fixmatch import FixMatch
 from ..learners.freematch import FreeMatch
@@ -96,16 +97,17 @@ _CPU = {
         {"threshold": (0.15, 0.6), "shrinkage": (0.25, 1.5, 6)},
     ),
 }
-_PUBLISHED = {"threshold": 0.95, "recolor": True, "warmup": 0.15, "average_decay": 0.999}
+_PUBLISHED = {"threshold": 0.95, "recolor": True, "warmup": 0.05, "average_decay": 0.999}
+_PUBLISHED |= {"steps": 60_000, "labeled_batch": 64, "unlabeled_batch": 7 * 64}
 _SMOKE = Protocol(
     small_convnet, 16, 3, {"steps": 20, "labeled_batch": 4, "unlabeled_batch": 4}, {"steps": (10,)}
 )
 
 
 def protocol_of(dataset: str, scale: str) -> Protocol:
-    """Return the protocol for one of the paper's data sets, for "deeper" on COIL-100 or "frozen" on MIRO."""
+    """Return the protocol for one of the paper's data sets, or "deeper", "scratch" or "frozen"."""
     if scale == "paper":
-        network = functools.partial(_resnet50, dataset != "DRINK")
+        network = functools.partial(_resnet50, dataset not in ("DRINK", "scratch"))
         return Protocol(network, PAPER_SIZE, None, _PUBLISHED, {"learning_rate": (0.01, 0.1)})
     return _SMOKE if scale == "smoke" else _CPU[dataset]
 
@@ -268,22 +270,28 @@ def measure_run(case: str, split: str, protocol: Protocol, name: str, changes: M
         settings["feeding"] = "at once"
     if name == "oracle":
         settings["labeled_batch"] += settings["unlabeled_batch"]
-    curve = []
+    notes: dict[str, Any] = {"curve": []}
+    warm, apart = math.floor(settings["warmup"] * settings["steps"]) - 1, max(1, settings["steps"] // 40)
+    sampled = range(apart - 1, settings["steps"], apart)
 
     def watch(step: LiveStep) -> None:
-        if step.step + 1 == math.floor(settings["warmup"] * settings["steps"]):
-            figures["start"] = step.accuracy(test)
-        if (step.step + 1) % max(1, settings["steps"] // 40) == 0:
+        if step.step == warm:
+            notes["start"] = step.accuracy(test)
+        if step.step in sampled:
             given = step.pseudo_labels
-            curve.append([step.step + 1, step.fed, int((given >= 0).sum()), int((given == truth).sum())])
+            counts = int((given >= 0).sum()), int((given == truth).sum())
+            notes["curve"].append([step.step + 1, step.fed, *counts])
 
-    method = replace(contender.method, **own) if own else contender.method
+    settings |= {"method": replace(contender.method, **own) if own else contender.method, "order": order}
+    watched: dict[str, Any] = {"on_step": watch, "at_steps": {warm, *sampled}}
     try:
         run = train_abc(
-            network, (catalog, data.labels), pool, order=order, method=method, on_step=watch, **settings
+            network, (catalog, data.labels), pool, checkpoint=next_checkpoint(notes), **watched, **settings
         )
     except DivergedError:
         return figures | {"diverged": True}
+    curve = notes.pop("curve")
+    figures |= notes | {"weights": fingerprint(run.network)}
     figures |= {"accuracy": run.accuracy(test), "count": len(labels), "pool": len(pool)}
     if (late := run.deadline_share()) is not None:
         figures["on_deadline"] = late

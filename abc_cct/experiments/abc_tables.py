@@ -10,6 +10,7 @@ __all__ = ['TABLES', 'CURVES', 'Cell', 'Table', 'curve_rows', 'format_curves', '
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from abc_cct.experiments.abc_runs import (
 )
 from .abc_tuning import tuned_settings
 from .harness import Figures, Rows, markdown_table
+from .scales import seeds_at
 from abc_cct.experiments.summaries import (
     Claim,
     Lead,
@@ -47,9 +49,9 @@ class Cell:
     name: str
 
     def seeds(self, scale: str) -> range:
-        """Return one seed for a rival or another label angle. Otherwise `cpu` has five, and `paper` three."""
+        """Return the seeds: by default five at `cpu` and three at `paper`, but one for a rival or angle."""
         is_repeated = self.angle in ("", "theta3") and self.name not in _RIVALS
-        return range({"cpu": 5, "paper": 3}.get(scale, 1) if is_repeated else 1)
+        return seeds_at(scale, {"cpu": 5}.get(scale, 3) if is_repeated else 1)
 
     def _case(self, source: str) -> str:
         return f"{source}/{self.angle}".rstrip("/")
@@ -218,69 +220,78 @@ _PUBLISHED = {
 }
 
 
-def _claim(
-    results: Results,
-    scale: str,
-    table: int,
-    text: str,
-    ahead: str,
-    behind: str,
-    asked: float = 0,
-    columns: Sequence[tuple[str, str]] = (),
-) -> Claim:
-    """Return the claim that `ahead` leads `behind`, on average over the `columns`, or else the table's."""
-    cells = [(column, name) for name in (ahead, behind) for column in columns or TABLES[table].columns]
+class _Statement(NamedTuple):
+    """The claim that `ahead` leads `behind`, on average over the `columns`, or else the table's."""
 
-    def difference(figures: Sequence[float]) -> float:
-        return float(np.subtract(*np.reshape(figures, (2, -1))).mean())
+    table: int
+    text: str
+    ahead: str
+    behind: str
+    asked: float = 0
+    columns: Sequence[tuple[str, str]] = ()
 
-    paper = [figure for cell in cells if (figure := _PUBLISHED[cell])]
-    ours = [Cell(*column, name) for column, name in cells]
-    runs = [
-        [100 * run["accuracy"] for run in cell.runs(results, scale) if "accuracy" in run] for cell in ours
-    ]
-    finished = all(len(each) == len(cell.seeds(scale)) for cell, each in zip(ours, runs, strict=True))
-    lead = Lead.over_seeds([*map(difference, zip(*runs, strict=False))]) if finished else None
-    return Claim(table, text, asked, difference(paper) if len(paper) == len(cells) else None, [lead])
+    def cells(self) -> list[Cell]:
+        columns = self.columns or TABLES[self.table].columns
+        return [Cell(*column, name) for name in (self.ahead, self.behind) for column in columns]
+
+    def judged(self, results: Results, scale: str) -> Claim:
+        def difference(figures: Sequence[float]) -> float:
+            return float(np.subtract(*np.reshape(figures, (2, -1))).mean())
+
+        cells = self.cells()
+        paper = [figure for cell in cells if (figure := _PUBLISHED[(cell.dataset, cell.angle), cell.name])]
+        runs = [
+            [100 * run["accuracy"] for run in cell.runs(results, scale) if "accuracy" in run]
+            for cell in cells
+        ]
+        finished = all(len(each) == len(cell.seeds(scale)) for cell, each in zip(cells, runs, strict=True))
+        lead = Lead.over_seeds([*map(difference, zip(*runs, strict=False))]) if finished else None
+        return Claim(
+            self.table, self.text, self.asked, difference(paper) if len(paper) == len(cells) else None, [lead]
+        )
 
 # %% ../../nbs/internals/experiments/abc_tables.ipynb #52d7bba9
+_CLAIMS = [
+    _Statement(4, "COIL-100: ABC (global) beats FixMatch", "abc-global", "fixmatch"),
+    _Statement(4, "COIL-100: ABC (angle) beats FixMatch", "abc-angle", "fixmatch"),
+    _Statement(4, "COIL-100: ABC (local) beats FixMatch", "abc-local", "fixmatch"),
+    _Statement(4, "COIL-100: ABC (global) beats supervised training", "abc-global", "supervised"),
+    _Statement(4, "COIL-100: ABC (global) beats a random order", "abc-global", "random"),
+    _Statement(4, "COIL-100: FixMatch beats a random order", "fixmatch", "random"),
+    _Statement(4, "COIL-100: ABC (global) on FreeMatch beats FreeMatch", "abc-freematch", "freematch"),
+    _Statement(3, "Printed: ABC (global) beats FixMatch", "abc-global", "fixmatch"),
+    _Statement(3, "Printed: ABC (local) beats FixMatch", "abc-local", "fixmatch"),
+    _Statement(3, "Printed: ABC (local) beats ABC (global)", "abc-local", "abc-global"),
+    _Statement(
+        2, "Plain: ABC (global) beats supervised training", "abc-global", "supervised", 0, TABLES[6].columns
+    ),
+    _Statement(6, "Plain: ABC (global) beats FixMatch", "abc-global", "fixmatch"),
+    _Statement(6, "Plain: ABC (global) beats FixMatch by 20 points", "abc-global", "fixmatch", 20),
+    _Statement(6, "Plain: ABC (angle) beats FixMatch", "abc-angle", "fixmatch"),
+    _Statement(6, "Plain: ABC (local) beats FixMatch", "abc-local", "fixmatch"),
+    _Statement(6, "Plain: ABC (global) beats a random order", "abc-global", "random"),
+    _Statement(
+        5,
+        "COIL-100: Feed-on-Plateau beats Even-Interval (global)",
+        "abc-global",
+        "abc-global-even",
+        0,
+        TABLES[4].columns,
+    ),
+    _Statement(5, "All three: Feed-on-Plateau beats Even-Interval (global)", "abc-global", "abc-global-even"),
+    _Statement(5, "All three: Feed-on-Plateau beats Even-Interval (angle)", "abc-angle", "abc-angle-even"),
+]
+
+
 def claims(results: Results, scale: str) -> list[Claim]:
     """Return each claim, with the paper's lead and ours."""
-    claim, plain = partial(_claim, results, scale), TABLES[6].columns
-    coil = TABLES[4].columns
-    return [
-        claim(4, "COIL-100: ABC (global) beats FixMatch", "abc-global", "fixmatch"),
-        claim(4, "COIL-100: ABC (angle) beats FixMatch", "abc-angle", "fixmatch"),
-        claim(4, "COIL-100: ABC (local) beats FixMatch", "abc-local", "fixmatch"),
-        claim(4, "COIL-100: ABC (global) beats supervised training", "abc-global", "supervised"),
-        claim(4, "COIL-100: ABC (global) beats a random order", "abc-global", "random"),
-        claim(4, "COIL-100: FixMatch beats a random order", "fixmatch", "random"),
-        claim(4, "COIL-100: ABC (global) on FreeMatch beats FreeMatch", "abc-freematch", "freematch"),
-        claim(3, "Printed: ABC (global) beats FixMatch", "abc-global", "fixmatch"),
-        claim(3, "Printed: ABC (local) beats FixMatch", "abc-local", "fixmatch"),
-        claim(3, "Printed: ABC (local) beats ABC (global)", "abc-local", "abc-global"),
-        claim(2, "Plain: ABC (global) beats supervised training", "abc-global", "supervised", 0, plain),
-        claim(6, "Plain: ABC (global) beats FixMatch", "abc-global", "fixmatch"),
-        claim(6, "Plain: ABC (global) beats FixMatch by 20 points", "abc-global", "fixmatch", 20),
-        claim(6, "Plain: ABC (angle) beats FixMatch", "abc-angle", "fixmatch"),
-        claim(6, "Plain: ABC (local) beats FixMatch", "abc-local", "fixmatch"),
-        claim(6, "Plain: ABC (global) beats a random order", "abc-global", "random"),
-        claim(
-            5,
-            "COIL-100: Feed-on-Plateau beats Even-Interval (global)",
-            "abc-global",
-            "abc-global-even",
-            0,
-            coil,
-        ),
-        claim(5, "All three: Feed-on-Plateau beats Even-Interval (global)", "abc-global", "abc-global-even"),
-        claim(5, "All three: Feed-on-Plateau beats Even-Interval (angle)", "abc-angle", "abc-angle-even"),
-    ]
+    return [each.judged(results, scale) for each in _CLAIMS]
 
 
 def rows(scale: str) -> Rows:
-    """Return the rows of every table and figure."""
-    parts = [*(table.rows(scale) for table in TABLES.values()), keypoint_rows(scale)]
+    """Return the rows of the claims, in their order, and then the rest of every table and figure."""
+    parts = [cell.rows(scale) for each in _CLAIMS for cell in each.cells()]
+    parts += [*(table.rows(scale) for table in TABLES.values()), keypoint_rows(scale)]
     return {name: measure for part in parts for name, measure in part.items()}
 
 

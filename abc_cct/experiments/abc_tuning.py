@@ -9,8 +9,16 @@ __all__ = ['TUNED', 'tuned_settings', 'case_of', 'rows', 'best_settings', 'forma
 from functools import partial
 from typing import Any
 
-from .abc_runs import CONTENDERS, RUN_SETTINGS, measure_run, protocol_of, source_of
-from .harness import Rows, markdown_table
+from abc_cct.experiments.abc_runs import (
+    CONTENDERS,
+    RUN_SETTINGS,
+    SOURCES,
+    measure_run,
+    protocol_of,
+    source_of,
+)
+from .harness import Rows, markdown_table, read_results
+from .scales import Scale, steps_at
 from .summaries import Results, percent
 
 # %% ../../nbs/internals/experiments/abc_tuning.ipynb #615a5a3f
@@ -70,7 +78,11 @@ _CHOSEN: dict[str, dict[str, dict[str, float]]] = {
 
 def tuned_settings(dataset: str, name: str, scale: str) -> dict[str, Any]:
     """Return the changes to the protocol that tuning chose for a method. One that was not tuned has none."""
-    return _CHOSEN.get(dataset, {}).get(name.removesuffix("-even"), {}) if scale == "cpu" else {}
+    name = name.removesuffix("-even")
+    chosen = _CHOSEN.get(dataset, {}).get(name, {}) if scale == "cpu" else {}
+    if scale == "paper" and isinstance(scale, Scale) and dataset in SOURCES:
+        chosen = best_settings(read_results(scale.file("abc-tuning")), dataset, name, scale)
+    return chosen | steps_at(scale)
 
 
 def case_of(dataset: str, scale: str) -> str:
@@ -90,6 +102,7 @@ def _trials(dataset: str, name: str, scale: str) -> dict[str, dict[str, float]]:
 
 def rows(scale: str) -> Rows:
     """Return one row for each trial."""
+    tuned = {"smoke": {"MIRO": ["fixmatch"]}, "cpu": TUNED, "paper": {each: TUNED[each] for each in SOURCES}}
     return {
         row: partial(
             measure_run,
@@ -97,9 +110,9 @@ def rows(scale: str) -> Rows:
             "val",
             protocol_of(dataset, scale),
             name,
-            change | {"seed": 100},
+            steps_at(scale) | change | {"seed": 100},
         )
-        for dataset, names in (TUNED if scale == "cpu" else {"MIRO": ["fixmatch"]}).items()
+        for dataset, names in tuned[scale].items()
         for name in names
         for row, change in _trials(dataset, name, scale).items()
     }
@@ -108,6 +121,8 @@ def rows(scale: str) -> Rows:
 def best_settings(results: Results, dataset: str, name: str, scale: str) -> dict[str, float]:
     """Return the best value of each setting, among the stored trials that beat the first."""
     trials = _trials(dataset, name, scale)
+    if next(iter(trials)) not in results:  # Without the first trial, any other would seem a gain.
+        return {}
     scores = {row: results.get(row, {}).get("accuracy", 0) for row in trials}
     better = [
         row for row in sorted(scores, key=scores.__getitem__) if scores[row] > next(iter(scores.values()))

@@ -31,6 +31,7 @@ from abc_cct.experiments.cct_runs import (
     references_for,
 )
 from .harness import Figures, Rows, markdown_table
+from .resuming import fingerprint, next_checkpoint
 from .scales import seeds_at
 from .summaries import Lead, Results, finished_runs, mean_percent, percent
 from ..runtime.devices import choose_compute
@@ -144,20 +145,31 @@ def _enter(
     return _Contender(run, judge, HeldOut.see(judge, references, task.test))
 
 
+def _directly(run: Translation) -> Domains:
+    """The run's domains, whose taught pairs are joined by the source's once the warm-up is over."""
+    domains = run.domains
+    early, late = domains.taught or domains.alone or domains.target, _with_source(domains)
+
+    def now() -> Domain:
+        return early if run.optimizations[0].steps_taken < run.config.warmup_steps else late
+
+    taught = Domain(lambda rows: now().inputs(rows), lambda count, rng: now().sampler(count, rng))
+    return replace(domains, taught=taught)
+
+
 def _train(entered: _Contender, directly: bool = False) -> list[Figures]:
     """Take all the steps, and give the links as they were measured."""
-    run, links, begun = entered.run, [], entered.run.domains
+    run, notes = entered.run, {"links": [entered.links()]}
     steps, warmup = run.config.steps, run.config.warmup_steps
+    if directly:
+        run.domains = _directly(run)
 
     def watch() -> None:
-        if (step := run.optimizations[0].steps_taken) == warmup and directly:
-            run.domains = replace(begun, taught=_with_source(begun))
-        if step == warmup or step in {steps * eighths // 8 for eighths in range(9)}:
-            links.append(entered.links())
+        if run.optimizations[0].steps_taken in {warmup, *(steps * eighths // 8 for eighths in range(9))}:
+            notes["links"].append(entered.links())
 
-    watch()
-    run.train(watch)
-    return links
+    run.train(watch, next_checkpoint(notes))
+    return notes["links"]
 
 
 def _measure_contender(
@@ -166,7 +178,11 @@ def _measure_contender(
     """Train one contender with so many `labels` a class, or all. Return its accuracies and its `links`."""
     entered = _enter(name, split, scale, labels, contender, settings)
     links = _train(entered, directly=contender == "direct")
-    return entered.score() | {"links": links, "seed": entered.run.config.seed}
+    return entered.score() | {
+        "links": links,
+        "seed": entered.run.config.seed,
+        "weights": fingerprint(entered.run.classifier),
+    }
 
 # %% ../../nbs/internals/experiments/cct_claim.ipynb #c615a198
 @torch.no_grad()
@@ -201,10 +217,26 @@ class _Stubborn(nn.Module):
         return 2 - 4 * (scores - self.score).abs()
 
 
-def _teach(pupil: _Contender, teacher: nn.Module | None) -> Figures:
+class _Pupil(Translation):
+    """A run whose classifier learns only from a frozen `teacher`."""
+
+    teacher: nn.Module | None
+
+    def discriminator_step(self, rng: RandomStream) -> Tensor:
+        return torch.zeros((), device=self.compute.device)
+
+    def classifier_step(self, rng: RandomStream, adversary: nn.Module | None) -> Tensor:
+        return super().classifier_step(RandomStream([self.optimizations[0].steps_taken]), self.teacher)
+
+
+def _teach(blank: _Contender, teacher: nn.Module | None) -> Figures:
+    run = _Pupil(blank.judge.trunk.vit(), blank.run.domains, blank.run.config, blank.run.compute)
+    run.teacher, pupil = (
+        teacher,
+        blank._replace(run=run, judge=replace(blank.judge, classifier=run.classifier)),
+    )
     before = pupil.score()["accuracy"]
-    for step in range(pupil.run.config.steps):
-        pupil.run.classifier_step(RandomStream([step]), teacher)
+    run.train(checkpoint=next_checkpoint())
     return pupil.score() | {"before": before, "logit": pupil.links()["logit"]}
 
 
@@ -216,7 +248,7 @@ def _measure_teaching(name: str, split: str, scale: str, teacher: str | int) -> 
     if isinstance(teacher, int):
         return _teach(_enter(name, split, scale, 0, "code", {}), _Stubborn(teacher))
     trained, pupil = (_enter(name, split, scale, 0, teacher, {}) for _ in range(2))
-    trained.run.train()
+    trained.run.train(checkpoint=next_checkpoint())
     return _teach(pupil, trained.run.discriminator) | {"push": _preferences(trained)}
 
 # %% ../../nbs/internals/experiments/cct_claim.ipynb #6df6d6ea

@@ -27,6 +27,7 @@ from ..data.datasets import Task, load_categories, make_task, split_classes
 from ..data.images import Picture, UnreadablePictureError
 from ..data.turntable import draw_turntable
 from .harness import Figures
+from .resuming import fingerprint, next_checkpoint
 from .scales import steps_at
 from .timing import CURVE_PICTURES, Curve, clock, embedding_seconds
 from ..learners.training_set import gather_training_set
@@ -294,13 +295,15 @@ def measure_run(
     if curve:
         spent = clock() - began
         spent += embedding_seconds(trunk.embedder, task.source.pictures + task.pool) if config.blocks else 0
-        run.train(points := _learning_curve(judge, references, tested.test, config.steps, spent))
+        points = _learning_curve(judge, references, tested.test, config.steps, spent)
+        run.train(points, next_checkpoint(points.notes))
         figures["curve"] = points.points
     else:
-        run.train()
+        run.train(checkpoint=next_checkpoint())
         figures["seconds"] = clock() - began
     held_out = HeldOut.see(judge, references, tested.test)
     figures |= held_out.score(judge) | {"collapse": run.collapse}
+    figures["weights"] = fingerprint(run.classifier)
     if config.from_cosine:
         figures["start"] = held_out.score(replace(judge, classifier=None))
         figures["network"] = held_out.score_pairs(replace(judge, from_cosine=False))
@@ -332,7 +335,7 @@ def measure_single(
     for number in RandomStream([config.seed]).choose(torch.arange(len(others)), repeats).tolist():
         data = TranslationData(gather_training_set(task.source.only([others[number]]), [], *read), target)
         run, judge = set_up(data, trunk, config, choose_compute(training=True))
-        run.train()
+        run.train(checkpoint=next_checkpoint())
         held_out = HeldOut.see(judge, references, task.test)
         ours = torch.tensor([each == chosen for each in task.test.labels])
         logits = class_logits(judge, held_out.photos, held_out.references, held_out.classes)

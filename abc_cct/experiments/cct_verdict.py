@@ -29,6 +29,7 @@ from abc_cct.experiments.cct_runs import (
 )
 from .cct_tables import ONE_SET, TABLES, TIMED, Cell, Line, rows_of, table_rows
 from .harness import Figures, Rows, markdown_table
+from .resuming import next_checkpoint
 from .rival_runs import RIVALS, make_bench, train
 from .scales import seeds_at, steps_at
 from .summaries import Claim, Lead, Results, format_claims, percent
@@ -60,23 +61,25 @@ def _carry_over(earlier: Sequence[nn.Module], later: Sequence[nn.Module]) -> Non
             ours[tuple(map(slice, theirs.shape))] = theirs
 
 # %% ../../nbs/internals/experiments/cct_verdict.ipynb #a655beb8
-def _grow_comparator(task: Task, scale: str, name: str, variant: str) -> Iterator[Tensor]:
-    config, trunk = configured_variant(name, scale, variant, {"steps": _STEPS[scale]})
+def _grow_comparator(task: Task, scale: str, name: str, variant: str, seed: int) -> Iterator[Tensor]:
+    config, trunk = configured_variant(name, scale, variant, {"steps": _STEPS[scale], "seed": seed})
     networks: list[nn.Module] = []
     for stage in _stages(task):
         data = TranslationData.read(stage.source, stage.target, [], trunk)
         run, judge = set_up(data, trunk, config, choose_compute(training=True))
         _carry_over(networks, networks := [optimization.averaged() for optimization in run.optimizations])
-        run.train()
+        run.train(checkpoint=next_checkpoint())
         yield HeldOut.see(
             judge, stage.labeled(None if variant == "ours" else REFERENCES, 0), stage.test
         ).guesses(judge)
 
 
-def _grow_rival(task: Task, scale: str, name: str) -> Iterator[Tensor]:
+def _grow_rival(task: Task, scale: str, name: str, seed: int) -> Iterator[Tensor]:
     earlier: list[nn.Module] = []
     for stage in _stages(task):
-        bench = make_bench(name, stage, scale).changed(**{"steps": _STEPS[scale]} | steps_at(scale))
+        bench = make_bench(name, stage, scale).changed(
+            seed=seed, **{"steps": _STEPS[scale]} | steps_at(scale)
+        )
         trainer, guess = RIVALS[name].enter(bench)
         _carry_over(earlier, [trainer.optimization.live])
         train(trainer)
@@ -84,16 +87,20 @@ def _grow_rival(task: Task, scale: str, name: str) -> Iterator[Tensor]:
         yield guess(bench.show(stage.test).pixels)
 
 
-def _measure_growth(task: str, scale: str, name: str) -> Figures:
+def _measure_growth(task: str, scale: str, name: str, seed: int = 0) -> Figures:
     """Return the accuracy of `cct-net`, `ours` or a rival after each stage, overall and by cohort."""
     whole, overall, cohorts = load_task(task, "test", scale), [], []
     variant = {"cct-net": "code", "ours": "ours"}.get(name)
-    guesses = _grow_comparator(whole, scale, task, variant) if variant else _grow_rival(whole, scale, name)
+    guesses = (
+        _grow_comparator(whole, scale, task, variant, seed)
+        if variant
+        else _grow_rival(whole, scale, name, seed)
+    )
     for stage, guessed in zip(_stages(whole), guesses, strict=True):
         right, cohort = (guessed == class_numbers(stage.test)).float(), class_numbers(stage.test) // _COHORT
         overall.append(float(right.mean()))
         cohorts.append([float(right[cohort == each].mean()) for each in cohort.unique()])
-    return {"overall": overall, "cohorts": cohorts}
+    return {"overall": overall, "cohorts": cohorts, "seed": seed}
 
 # %% ../../nbs/internals/experiments/cct_verdict.ipynb #dac2d5ce
 _DESCRIBED = ["Data", "Method", "Backbone", "Labels a class"]
@@ -105,7 +112,7 @@ def _timed(scale: str) -> list[Cell]:
 
 def convergence_rows(scale: str) -> Rows:
     """Return the rows that have learning curves."""
-    return rows_of(_timed(scale), scale)
+    return rows_of((each for cell in _timed(scale) for each in cell.repeated(seeds_at(scale, 1))), scale)
 
 
 def format_convergence(results: Results, scale: str) -> str:
@@ -139,15 +146,16 @@ _GROWERS = {
 
 def growth_rows(scale: str) -> Rows:
     """Return a row for each of the paper's four panels, and one for our comparator."""
-    runs = ((task, name) for task in _GROWING[scale] for name in _GROWERS)
     return {
-        f"{task}/growing/{name}": partial(if_available, partial(_measure_growth, task, scale, name))
-        for task, name in runs
+        f"{task}/growing/{name}" + f"/{seed}" * (seed > 0): partial(
+            if_available, partial(_measure_growth, task, scale, name, seed)
+        )
+        for task, name, seed in product(_GROWING[scale], _GROWERS, seeds_at(scale, 1))
     }
 
 
 def format_growth(results: Results, scale: str) -> str:
-    """Return a Markdown table of each method's accuracy after each stage."""
+    """Return a Markdown table of each method's accuracy after each stage, in the first seed."""
     lines = []
     for task in _GROWING[scale]:
         for name, method in _GROWERS.items():

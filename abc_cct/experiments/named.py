@@ -6,8 +6,8 @@
 __all__ = ['Experiment', 'find_experiment']
 
 # %% ../../nbs/internals/experiments/named.ipynb #fdfa1cc9
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 from abc_cct.experiments import (
@@ -28,22 +28,44 @@ from abc_cct.experiments import (
     recipes,
     speed,
 )
+from .abc_runs import SOURCES
 from .harness import Rows
+from .plans import Cost
+from .scales import Scale
 from .summaries import Results
-from ..runtime.errors import check_choice
+from ..runtime.errors import InputError, check_choice
 
 # %% ../../nbs/internals/experiments/named.ipynb #70351aca
+_GPU = "one H100"
+
+
 @dataclass(frozen=True)
 class Experiment:
-    """An experiment's `rows` and `summary`, which both take a scale. Results go to `<file>-<scale>.json`."""
+    """An experiment's `rows` and `summary`, which both take a scale. Results go to `<file>-<scale>.json`.
+
+    `costs` has what a row is assumed to cost at each scale, if its steps and seeds can be changed.
+    """
 
     rows: Callable[[str], Rows]
     file: str
     scales: tuple[str, ...] = ("smoke", "cpu")
     summary: Callable[[Results, str], str] | None = None
+    costs: Mapping[str, Cost] | None = None
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+
+    def cost(self, scale: str) -> Cost:
+        """Return what a row is assumed to cost."""
+        return (self.costs or {"smoke": Cost(0.1), "cpu": Cost(3), "paper": Cost(3, 1, _GPU)})[scale]
 
 
 _EVERY_SCALE = ("smoke", "cpu", "paper")
+_ABC = {"smoke": Cost(0.02, 20), "cpu": Cost(1, 1800), "paper": Cost(50, 60_000, _GPU)}
+_CCT = {"smoke": Cost(0.02, 4), "cpu": Cost(0.6, 200), "paper": Cost(40, 10_000, _GPU)}
+_abc = partial(Experiment, costs=_ABC)
+_on_all_sets = partial(
+    _abc, stand_ins={original: stand_in for original, stand_in, _ in SOURCES.values() if original != stand_in}
+)
+_cct = partial(Experiment, costs=_CCT)
 _EXPERIMENTS = {
     "accuracy": Experiment(accuracy.rows, "accuracy"),
     "small-jobs": Experiment(accuracy.small_job_rows, "small-jobs", summary=accuracy.format_small_jobs),
@@ -55,18 +77,18 @@ _EXPERIMENTS = {
     "finetuning": Experiment(recipes.finetuning_rows, "finetuning", _EVERY_SCALE),
     "clips": Experiment(accuracy.clip_rows, "clips"),
     "large-pools": Experiment(large_pools.rows, "large-pools", summary=large_pools.format_results),
-    "abc-tuning": Experiment(abc_tuning.rows, "abc-tuning", _EVERY_SCALE, abc_tuning.format_results),
+    "abc-tuning": _on_all_sets(abc_tuning.rows, "abc-tuning", _EVERY_SCALE, abc_tuning.format_results),
     "comparing": Experiment(comparing.rows, "cct", _EVERY_SCALE, comparing.format_results),
     **{
-        f"abc-table{number}": Experiment(table.rows, "abc", _EVERY_SCALE, table.format)
+        f"abc-table{number}": _on_all_sets(table.rows, "abc", _EVERY_SCALE, table.format)
         for number, table in abc_tables.TABLES.items()
     },
-    "abc-figure5": Experiment(abc_tables.curve_rows, "abc", _EVERY_SCALE, abc_tables.format_curves),
-    "abc-figure6": Experiment(abc_tables.keypoint_rows, "abc", _EVERY_SCALE),
-    "abc-gap": Experiment(abc_studies.gap_rows, "abc", summary=abc_studies.format_gaps),
-    "abc-defaults": Experiment(abc_studies.default_rows, "abc", summary=abc_studies.format_defaults),
+    "abc-figure5": _on_all_sets(abc_tables.curve_rows, "abc", _EVERY_SCALE, abc_tables.format_curves),
+    "abc-figure6": _on_all_sets(abc_tables.keypoint_rows, "abc", _EVERY_SCALE),
+    "abc-gap": _abc(abc_studies.gap_rows, "abc", summary=abc_studies.format_gaps),
+    "abc-defaults": _abc(abc_studies.default_rows, "abc", summary=abc_studies.format_defaults),
     **{
-        f"abc-{each}": Experiment(
+        f"abc-{each}": _abc(
             partial(abc_studies.network_rows, each),
             "abc",
             ("cpu",),
@@ -75,9 +97,16 @@ _EXPERIMENTS = {
         for each in ("deeper", "frozen")
     },
     "abc-jobs": Experiment(recipes.paper_rows, "abc-jobs", summary=recipes.format_paper),
-    "abc": Experiment(abc_tables.rows, "abc", _EVERY_SCALE, abc_tables.format_results),
+    "abc-scratch": Experiment(
+        abc_studies.scratch_rows,
+        "abc",
+        ("smoke", "paper"),
+        abc_studies.format_scratch,
+        _ABC | {"paper": Cost(4, abc_studies.SCRATCH_STEPS, _GPU)},
+    ),
+    "abc": _on_all_sets(abc_tables.rows, "abc", _EVERY_SCALE, abc_tables.format_results),
     **{
-        f"cct-table{number}": Experiment(
+        f"cct-table{number}": _cct(
             partial(cct_tables.table_rows, number),
             "cct-tables",
             _EVERY_SCALE,
@@ -85,12 +114,12 @@ _EXPERIMENTS = {
         )
         for number in cct_tables.TABLES
     },
-    "cct-figure2": Experiment(
+    "cct-figure2": _cct(
         cct_verdict.convergence_rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_convergence
     ),
-    "cct-figure3": Experiment(cct_verdict.growth_rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_growth),
-    "cct-claim": Experiment(cct_claim.rows, "cct-claim", _EVERY_SCALE, cct_claim.format_results),
-    "cct": Experiment(cct_verdict.rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_results),
+    "cct-figure3": _cct(cct_verdict.growth_rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_growth),
+    "cct-claim": _cct(cct_claim.rows, "cct-claim", _EVERY_SCALE, cct_claim.format_results),
+    "cct": _cct(cct_verdict.rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_results),
     "finding": Experiment(finding.rows, "finding", summary=finding.format_results),
     "joining": Experiment(joining.rows, "joining", summary=joining.format_results),
 }
@@ -100,4 +129,6 @@ def find_experiment(name: str, scale: str) -> Experiment:
     """Return the named experiment. An unknown name, or a scale that it lacks, is an error."""
     check_choice("the experiment", name, _EXPERIMENTS)
     check_choice(f"the scale of {name}", scale, _EXPERIMENTS[name].scales)
+    if isinstance(scale, Scale) and (scale.steps or scale.seeds) and not _EXPERIMENTS[name].costs:
+        raise InputError(f"{name} has no steps or seeds to change: those are for the papers' experiments")
     return _EXPERIMENTS[name]

@@ -24,6 +24,7 @@ from ..baselines.semi_supervised import MixMatch
 from ..comparison.pairs import ByLabel
 from ..curriculum.loop import Curriculum
 from ..curriculum.ranking import FixedOrder
+from ..curriculum.resume import train_resumably
 from ..curriculum.schedulers import EvenInterval
 from ..data.collections import Labeled
 from ..data.datasets import Task
@@ -39,6 +40,7 @@ from abc_cct.experiments.cct_runs import (
     score_guesses,
 )
 from .harness import Figures
+from .resuming import fingerprint, next_checkpoint
 from .scales import steps_at
 from .timing import CURVE_PICTURES, Curve, embedding_seconds
 from ..learners.batches import Method, Supervised
@@ -110,12 +112,13 @@ class Bench:
         )
 
 
-def train(trainer: Trainer[Encoder], after_step: Callable[[], object] = lambda: None) -> None:
-    """Take all the trainer's steps, with the whole pool fed from the start."""
+def train(trainer: Trainer[Encoder], curve: Curve | None = None) -> None:
+    """Take all the trainer's steps, with the whole pool fed from the start, and follow any `curve`."""
     size = len(trainer.pool)
     at_once = Curriculum(FixedOrder(torch.arange(size)), EvenInterval(1), size, stages=1)
-    at_once.train(trainer, trainer.config.steps, after_step)
-    trainer.check()
+    train_resumably(
+        at_once, trainer, next_checkpoint(curve.notes if curve else None), {}, curve or (lambda: None)
+    )
 
 
 class Entrant(NamedTuple):
@@ -314,11 +317,12 @@ def measure_rival(
         bench = make_bench(name, trained, scale).changed(steps=steps, seed=seed)
         entrant = rival.enter(bench, tested) if unseen else rival.enter(bench)
         points = _learning_curve(entrant, bench, tested.test, spent) if curve else None
-        train(entrant.trainer, points or (lambda: None))
+        train(entrant.trainer, points)
         checked, runs[steps] = (
             (score_groups if rival.gives_groups else score_guesses)(truth, entrant.guess(photos).tolist())
             for photos, truth in (bench.show(validation.test), bench.show(tested.test))
         )
+        runs[steps]["weights"] = fingerprint(entrant.trainer.optimization.averaged())
         if points:
             parameters = sum(each.numel() for each in entrant.trainer.optimization.averaged().parameters())
             runs[steps] |= {"curve": points.points, "parameters": frozen_parameters + parameters}

@@ -13,8 +13,6 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
-import torch
-
 from ..comparison.translate import CONFIGS
 from .harness import Figures, Rows, grid, markdown_table
 from abc_cct.experiments.speed_embedding import (
@@ -40,6 +38,7 @@ from abc_cct.experiments.speed_fitting import (
 )
 from abc_cct.experiments.speed_training import (
     cct_rates,
+    count_dispatched,
     fixmatch_rates,
     shortlist_cost,
     time_fixmatch,
@@ -50,6 +49,7 @@ from .timing import in_new_process
 from ..nets.vit import ViTConfig
 from ..nets.weights import random_vit
 from ..runtime.defaults import DEFAULT_BACKBONE
+from ..runtime.devices import choose_compute
 from ..runtime.errors import InputError
 
 # %% ../../nbs/internals/experiments/speed.ipynb #0818fc4d
@@ -89,6 +89,7 @@ def _laptop_rows(small: bool) -> Rows:
         "FixMatch step, deeper network": partial(
             time_fixmatch, "deeper_convnet", 24, 32, 64, 1 if small else 10
         ),
+        **({} if small else grid(count_dispatched, "dispatched: {method}", method=["FixMatch", "CCT-Net"])),
         "naming": partial(time_naming, *pairs),
         "shortlist's cost": partial(shortlist_cost, *pairs, 5 if small else 500),
         "start": time_start,
@@ -97,30 +98,36 @@ def _laptop_rows(small: bool) -> Rows:
     }
 
 
-def _gpu_rows(small: bool = False, compiler: str = "inductor") -> Rows:
+def _gpu_rows(small: bool = False) -> Rows:
     """Return the GPU's benchmarks, which need no data or download. `small` ones only show that they run."""
     tiny = ViTConfig(16, 2, 2, 32, patch_size=14, image_size=28)
     frozen = tiny if small else ViTConfig(384, 12, 6, 1536, patch_size=14, image_size=224, layer_scale=True)
     trained = tiny if small else ViTConfig(768, 12, 12, 3072, patch_size=16, image_size=224)
     embed = partial(time_embedding, 2 if small else 4096, random_vit(frozen), frozen.image_size)
-    fixmatch = ("test_resnet", 32, 2, 2, 1) if small else ("resnet50", 128, 32, 96, 25)
+    fixmatch = ("test_resnet", 32, 2, 2, 1) if small else ("resnet50", 128, 64, 448, 10)
     cct = replace(CONFIGS["paper"], head=(8,), batch_size=2) if small else CONFIGS["paper"]
     return {
+        "FixMatch step": partial(time_fixmatch, *fixmatch, compiled=True),
         "embedding": embed,
-        "embedding, compiled": partial(embed, compiler),
         "precision": partial(time_precision, 1 if small else 2048, random_vit(frozen)),
         "large ranking": partial(time_large_ranking, *((600, 20) if small else (100_000, 1000))),
-        "FixMatch step": partial(time_fixmatch, *fixmatch),
-        "FixMatch rates": partial(fixmatch_rates, *fixmatch, compiler),
-        "CCT-Net rates": partial(cct_rates, trained, cct, 1 if small else 3, compiler),
+        "FixMatch rates": partial(fixmatch_rates, *fixmatch),
+        "embedding, compiled": partial(embed, "inductor"),
+        "CCT-Net rates": partial(cct_rates, trained, cct, 1 if small else 3),
     }
+
+
+def _on_a_gpu(measure: Callable[[], Figures]) -> Figures:
+    if choose_compute().device.type != "cuda":
+        raise InputError("the benchmarks at paper scale need a CUDA GPU: use --scale cpu")
+    return measure()
 
 
 def rows(scale: str) -> Rows:
     """Return one row for each benchmark."""
-    if scale == "paper" and not torch.cuda.is_available():
-        raise InputError("the benchmarks at paper scale need a CUDA GPU: use --scale cpu")
-    return _gpu_rows() if scale == "paper" else _laptop_rows(small=scale == "smoke")
+    if scale == "paper":
+        return {name: partial(_on_a_gpu, measure) for name, measure in _gpu_rows().items()}
+    return _laptop_rows(small=scale == "smoke")
 
 # %% ../../nbs/internals/experiments/speed.ipynb #7ce3a3ee
 @dataclass(frozen=True)
@@ -311,6 +318,14 @@ _TRAINING = {
     "FixMatch step": _step_lines("a ResNet"),
     "FixMatch step, small network": _step_lines("the small network"),
     "FixMatch step, deeper network": _step_lines("the deeper network"),
+    **{
+        f"dispatched: {method}": [
+            _Line(f"Operations that a {method} step dispatches, eager", lambda r: r.eager, _RATE),
+            _Line("compiled, besides its graphs", lambda r: r.compiled, _RATE),
+            _Line("its calls of graphs, forward and backward", lambda r: r.graph_calls, _RATE),
+        ]
+        for method in ("FixMatch", "CCT-Net")
+    },
     "naming": [
         _Line(
             "Naming by references beside all pairs (a sample)",

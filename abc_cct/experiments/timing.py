@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -97,19 +98,27 @@ def clock() -> float:
 
 
 class Curve:
-    """A learning curve, to be called after each of the `steps`. Its `points` are (seconds, accuracy)."""
+    """A learning curve, to be called after each of the `steps`. Its whole state is in `notes`."""
 
     def __init__(self, steps: int, accuracy: Callable[[], float], spent: float = 0) -> None:
-        self.points = [[spent, accuracy()]]
-        self._accuracy, self._due, self._step = accuracy, {steps >> halvings for halvings in range(5)}, 0
+        self.notes: dict[str, Any] = {"points": [[spent, accuracy()]], "steps": 0, "seconds": spent}
+        self._accuracy, self._due = accuracy, {steps >> halvings for halvings in range(5)}
+        self._timer = time.process_time if choose_compute().device.type == "cpu" else time.perf_counter
         self._resumed = clock()
+
+    @property
+    def points(self) -> list[list[float]]:
+        """The seconds and the accuracy at each measurement so far."""
+        return list(self.notes["points"])
 
     def __call__(self) -> None:
         """Count a step. The clock stands still while accuracy is measured."""
-        self._step += 1
-        if self._step in self._due:
-            self.points.append([self.points[-1][0] + clock() - self._resumed, self._accuracy()])
-            self._resumed = clock()
+        self.notes["steps"] += 1
+        is_due = self.notes["steps"] in self._due
+        self.notes["seconds"] += (clock() if is_due else self._timer()) - self._resumed
+        if is_due:
+            self.notes["points"].append([self.notes["seconds"], self._accuracy()])
+        self._resumed = self._timer()
 
 # %% ../../nbs/internals/experiments/timing.ipynb #1bc4c352
 def embedding_seconds(embedder: Embedder, pictures: Sequence[Picture]) -> float:

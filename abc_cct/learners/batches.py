@@ -17,9 +17,19 @@ from torch.nn.functional import cross_entropy
 
 from ..data import augment
 from ..data.pixels import Pixels
-from ..runtime.randomness import RandomStream
+from ..runtime.randomness import DrawnAhead, RandomStream
 
 # %% ../../nbs/internals/learners/batches.ipynb #9feaf8fc
+_NUMBERS_PER_PICTURE = 32  # A weak copy takes 4 random numbers, and a strong one 10.
+
+
+class _Loaded(Pixels):
+    """One batch, which `squares` holds as it was loaded."""
+
+    def load(self, indices: Tensor, device: torch.device) -> Tensor:
+        return self.squares
+
+
 @dataclass(frozen=True)
 class Sample:
     """The pictures of `source` at `indices`. Unlabeled ones have their last pseudo-label, or -1."""
@@ -33,6 +43,12 @@ class Sample:
     def at(self, indices: Tensor) -> "Sample":
         """Return a sample of other pictures from the same source, with every label set to -1."""
         return replace(self, indices=indices, labels=self.labels.new_full(indices.shape, -1))
+
+    def loaded(self) -> "Sample":
+        """Return the sample with its pictures and random numbers on the device, for a compiled step."""
+        device, count = self.labels.device, _NUMBERS_PER_PICTURE * len(self.indices)
+        source = _Loaded([], self.source.load(self.indices, device), self.indices)
+        return replace(self, source=source, rng=DrawnAhead(self.rng, count, device))
 
     def view(self, change: Callable[[Tensor, RandomStream], Tensor]) -> Tensor:
         """Return a new copy of each picture, augmented by `change`: `(batch, 3, height, width)`."""
@@ -93,6 +109,8 @@ def supervised_loss(network: nn.Module, labeled: Sample) -> Tensor:
 @dataclass(frozen=True)
 class Supervised:
     """A `Method` that ignores the unlabeled pictures."""
+
+    traceable = True
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
         """Return the loss on the labeled sample alone, and no pseudo-labels."""

@@ -24,8 +24,8 @@ def pseudo_label_outcome(
     A copy whose target is -1 adds 0, and still counts in the mean.
     """
     rows: Tensor | slice = slice(None)
-    if view.is_cpu and not mixes_pictures(network):  # Skipping them is exact, but would make a GPU wait.
-        rows = targets >= 0
+    if view.is_cpu and not torch.compiler.is_compiling() and not mixes_pictures(network):
+        rows = targets >= 0  # Skipping the others is exact, but would make a GPU wait.
     logits, view_logits = together(network, labeled.weak(), view[rows])
     supervised = cross_entropy(logits, labeled.labels)
     unsupervised = cross_entropy(view_logits, targets[rows], ignore_index=-1, reduction="sum") / len(view)
@@ -43,6 +43,7 @@ class FixMatch:
     weight: float = 1.0
     recolor: bool = False
     magnitude: float = 1.0
+    traceable = True  # Its step can be compiled.
 
     def __call__(self, network: nn.Module, batch: Batch) -> Outcome:
         """Return the loss, and each unlabeled photo's pseudo-label, or -1 if its guess did not pass."""

@@ -18,10 +18,11 @@ from torch import Tensor, nn
 
 from ..data.pixels import Pixels
 from ..distances.cosine import CosineDistance
-from .batches import Batch, Method, Outcome, Sample, supervised_loss
+from .batches import Batch, Method, Outcome, Sample, Supervised
 from .optimization import Optimization, OptimizerConfig
 from ..nets.backbones import Encoder, mixes_pictures
 from ..nets.probing import head_input
+from ..runtime.compiling import Compiler
 from ..runtime.devices import Compute, Processes, Readout, send
 from ..runtime.errors import InputError, check_whole
 from ..runtime.progress import log_step
@@ -74,6 +75,12 @@ class DivergedError(InputError):
         super().__init__(f"the loss or the weights are not finite at step {step}: try a lower learning rate")
 
 # %% ../../nbs/internals/learners/trainer.ipynb #4fb1ccd2
+def _outcome(method: Method, network: nn.Module, batch: Batch, compute: Compute) -> Outcome:
+    with compute.autocast():
+        given = method(network, batch)
+    return Outcome(given) if isinstance(given, Tensor) else Outcome(*given)
+
+
 class Trainer(Generic[_Network]):
     """A `Learner` that trains a network by a `Method`. `labels` are the catalog's class indices.
 
@@ -105,6 +112,8 @@ class Trainer(Generic[_Network]):
         self._features: Features = features or (
             type(network).features if isinstance(network, Encoder) else head_input
         )
+        self.compiler = Compiler(compute, config.steps, cuda_graphs=True)
+        self.compiler.is_on &= getattr(method, "traceable", False) and type(pool).view is Pixels.view
         self.history: list[Step] = []
         self._unread: tuple[int, Readout] | None = None
         self._labeled_steps = 0
@@ -116,22 +125,22 @@ class Trainer(Generic[_Network]):
         )
         chosen, share = rng.choose(among, count), self.processes.share
         on_device = send(chosen, self.compute.device)
-        return Sample(source, share(chosen), labels[share(on_device)], rng, self.config.rotation), on_device
+        sample = Sample(source, share(chosen), labels[share(on_device)], rng, self.config.rotation)
+        return sample.loaded() if self.compiler.is_on else sample, on_device
 
-    def _outcome(self, fed: Tensor) -> Outcome:
-        config, network = self.config, self.optimization.live
+    def _descend(self, fed: Tensor) -> Outcome:
+        config, taken = self.config, self.optimization.steps_taken
         everything = torch.arange(len(self.catalog))
-        labeled, _ = self._sample(self.catalog, self.labels, everything, config.labeled_batch)
-        if len(fed) == 0:
-            self._labeled_steps += 1
-            loss = supervised_loss(network, labeled)
-            return Outcome(loss, labeled_loss=loss)
-        unlabeled, chosen = self._sample(self.pool, self.pseudo_labels, fed, config.unlabeled_batch)
-        done = (self.optimization.steps_taken - self._labeled_steps) / max(
-            1, config.steps - self._labeled_steps
-        )
-        given = self.method(network, Batch(labeled, unlabeled, done))
-        outcome = Outcome(given) if isinstance(given, Tensor) else Outcome(*given)
+        labeled, chosen = self._sample(self.catalog, self.labels, everything, config.labeled_batch)
+        method: Method = Supervised()
+        batch = Batch(labeled, labeled, 0)
+        if len(fed):
+            unlabeled, chosen = self._sample(self.pool, self.pseudo_labels, fed, config.unlabeled_batch)
+            done = (taken - self._labeled_steps) / max(1, config.steps - self._labeled_steps)
+            method, batch = self.method, Batch(labeled, unlabeled, done)
+        outcome = self.compiler.call(_outcome, method, self.optimization.live, batch, self.compute)
+        self.optimization.step(outcome.loss)
+        self._labeled_steps += len(fed) == 0
         if outcome.pseudo_labels is not None:  # "amax" settles a picture that was drawn twice.
             verdicts = self.processes.join(outcome.pseudo_labels).float()  # Apple's MPS has none for int64.
             settled = self.pseudo_labels.float().scatter_reduce_(
@@ -153,9 +162,8 @@ class Trainer(Generic[_Network]):
     def step(self, fed: Tensor) -> float | None:
         """Descend on one batch. Return the last step's pseudo-labeled share, if the method gives one."""
         rng = RandomStream([self.config.seed, self.optimization.steps_taken, 2 + self.processes.rank])
-        with seeded(rng.seed(), self.compute.device), self.compute.autocast():  # This seeds dropout.
-            outcome = self._outcome(fed)
-        self.optimization.step(outcome.loss)
+        with seeded(rng.seed(), self.compute.device):  # This seeds dropout.
+            outcome = self.compiler.attempt(partial(self._descend, fed))
         report = self._report(outcome, fed)
         self.wait()
         self._unread = len(fed), report

@@ -32,7 +32,8 @@ EXPERIMENTS = (
     *("accuracy", "small-jobs", "ablation", "peers", "speed", "living", "answers", "finetuning"),
     *("clips", "large-pools", "abc-tuning", "comparing"),
     *(f"abc-table{number}" for number in range(2, 7)),
-    *("abc-figure5", "abc-figure6", "abc-gap", "abc-defaults", "abc-deeper", "abc-frozen", "abc-jobs", "abc"),
+    *("abc-figure5", "abc-figure6", "abc-gap", "abc-defaults", "abc-deeper", "abc-frozen", "abc-jobs"),
+    *("abc-scratch", "abc"),
     *(f"cct-table{number}" for number in range(1, 7)),
     *("cct-figure2", "cct-figure3", "cct-claim", "cct", "finding", "joining"),
 )

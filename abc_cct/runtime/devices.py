@@ -93,10 +93,11 @@ def own_share(items: Sequence[_Item], batch: int = 1) -> list[_Item]:
 # %% ../../nbs/internals/runtime/devices.ipynb #2a7d1196
 @dataclass(frozen=True)
 class Compute:
-    """Where a network runs, and in which precision."""
+    """Where a network runs, and in which precision. `compile` forces or forbids compiled training steps."""
 
     device: torch.device
     precision: str
+    compile: bool | None = None
 
     def autocast(self) -> AbstractContextManager[object]:
         """Return a context in which matrix products use this precision."""
@@ -104,6 +105,9 @@ class Compute:
             return nullcontext()
         # Some releases of torch would reuse a weight's cast from a pass without gradients in one with them.
         return torch.autocast(self.device.type, getattr(torch, self.precision), cache_enabled=False)
+
+
+_COMPILING = {"auto": None, "1": True, "0": False}
 
 
 def _available_devices() -> list[str]:
@@ -154,7 +158,9 @@ def choose_compute(device: str = "auto", precision: str = "auto", *, training: b
         warn(f"device {name} cannot be used ({fault}), so the CPU is")
         name = "cpu"
     chosen = torch.device(name)
-    return Compute(chosen, _native_precision(chosen, training) if precision == "auto" else precision)
+    precision = _native_precision(chosen, training) if precision == "auto" else precision
+    check_choice("ABC_CCT_COMPILE", compiling := os.environ.get("ABC_CCT_COMPILE") or "auto", _COMPILING)
+    return Compute(chosen, precision, _COMPILING[compiling])
 
 # %% ../../nbs/internals/runtime/devices.ipynb #0065edcf
 def decoding_threads() -> int:

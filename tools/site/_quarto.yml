@@ -28,9 +28,12 @@ website:
           - nbs/guide/clips.ipynb
           - nbs/guide/serving.ipynb
           - nbs/guide/own_network.ipynb
+          - nbs/guide/own_encoder.ipynb
           - nbs/guide/training.ipynb
           - nbs/guide/comparing.ipynb
           - nbs/guide/scale.ipynb
+          - nbs/guide/paper_scale.ipynb
+          - nbs/guide/hosted.ipynb
           - nbs/guide/own_parts.ipynb
       - reference.md
       - section: The internals
