@@ -27,7 +27,7 @@ from typing import Any, TypeAlias
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
-from .resuming import checkpoints_in
+from .resuming import checkpoints_in, discard
 from ..runtime.cache import cache_folder
 from ..runtime.devices import choose_compute, count_processes
 from ..runtime.errors import InputError, check_choice
@@ -159,10 +159,14 @@ def _run_row(
     folder = path.with_suffix(".checkpoints") / hashlib.sha256(f"{name}{source}".encode()).hexdigest()[:16]
     is_whole, began = not folder.exists(), time.perf_counter()
     with checkpoints_in(folder, every):
-        if "not_run" in (figures := measure()) and is_measured(old):
-            return old["figures"], f"stored, and not measured again: {figures['not_run']}"
-        took = round(time.perf_counter() - began, 1) if is_whole else None
-        return _store(path, name, figures, command, source, took), "measured"
+        figures = measure()
+    if "not_run" in figures and is_measured(old):
+        return old["figures"], f"stored, and not measured again: {figures['not_run']}"
+    took = round(time.perf_counter() - began, 1) if is_whole else None
+    figures = _store(path, name, figures, command, source, took)
+    if "not_run" not in figures:  # Its data may only be out of reach for now.
+        discard(folder)
+    return figures, "measured"
 
 
 def run_experiment(

@@ -77,6 +77,8 @@ class OwnEncoder:
         self.network: Any = copy.deepcopy(network).to(pixels.device).eval()
         wanted = getattr(network, "pretrained_cfg", {"mean": [0], "std": [1]})
         self.mean, self.std = (pixels.new_tensor(wanted[key]).view(-1, 1, 1) for key in ("mean", "std"))
+        if pixels.shape[1] == 1:  # Timm states three channels even for a model of one.
+            self.mean, self.std = self.mean.mean(), self.std.mean()
         if hasattr(network, "reset_classifier"):
             self.network.reset_classifier(0)
         try:
