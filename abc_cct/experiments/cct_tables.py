@@ -283,7 +283,7 @@ TABLES: dict[int, Sequence[Table]] = {
         Table(
             _MINI,
             [Line(name, 20, [each]) for name, each in _TABLE_5.items()],
-            _ON_MINI | {"cpu": ONE_SET["cpu"]},
+            _ON_MINI | {"cpu": ["cifar-10", *_MINI]},
             show_network=True,
             seeds=3,
         )
