@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from browsers import BROWSERS, launched
 
 from abc_cct.cli import main
 from abc_cct.data.turntable import draw_turntable, write_turntable
@@ -30,15 +31,20 @@ def private_cache(common_folder):
     os.environ["XDG_STATE_HOME"] = str(common_folder / "state")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    """Headless Chromium. Without it a test is skipped, except in CI."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on the PATH")
-    from playwright.sync_api import sync_playwright
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request, tmp_path_factory):
+    """Headless Chromium, and then Firefox. Without one its tests are skipped, except in CI."""
+    if not (program := next(filter(None, map(shutil.which, BROWSERS[request.param])), None)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {request.param} on the PATH")
+    with launched(request.param, program, tmp_path_factory.mktemp("Downloads")) as browser:
+        yield browser
 
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file in the browser. A page may raise no error, and fetch nothing."""
+    yield browser.visit
+    assert browser.reset() == []
 
 
 @pytest.fixture(scope="session")

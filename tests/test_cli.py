@@ -23,6 +23,11 @@ def test_predict_agrees_with_evaluate(cli, job, tmp_path):
     right = sum(row["label"] == true["label"] for row, true in zip(rows, truth, strict=True))
     result = json.loads(cli("evaluate", job / "model", job / "test.csv", "--json").out)
     assert result["accuracy"] == right / 36 > 0.9
+    known = [
+        row["label"] == true["label"] for row, true in zip(rows, truth, strict=True) if row["known"] == "true"
+    ]
+    assert (result["known"], result["right_and_known"]) == (len(known), sum(known))
+    assert f"Right and known: {sum(known)} of 36" in cli("evaluate", job / "model", job / "test.csv").out
 
 
 def test_the_printed_threshold_accepts_the_printed_share_of_the_table(cli, job, tmp_path):

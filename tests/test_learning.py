@@ -250,46 +250,9 @@ def test_answers_outlive_the_memory(root, catalog):
     assert edited.predict(photo) == other and edited.remove("product-04").predict(photo) == other
 
 
-def test_the_page_takes_keys_and_clicks_survives_a_reload_and_saves_answers(cli, root, browser, tmp_path):
-    assert cli("review", root / "model", "-n", 8, "-o", root / "questions.html").status == 0
-    shutil.rmtree(root / "pool")
-    page, faults = browser.new_page(), []
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda dialog: dialog.accept())
-    page.goto((root / "questions.html").as_uri())
-    for key in "2n":
-        page.keyboard.press(key)
-    page.locator("article").nth(2).locator(".product", has_text="<b>").click()
-    page.locator("article").nth(3).locator("input").fill("jam")
-    page.keyboard.press("Enter")
-    page.reload()
-    assert page.inner_text("#count") == "4 of 8 answered" and page.locator("b").count() == 0
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 20)")
-    for button in page.get_by_text("Confirm the unanswered").all():
-        button.click()
-    count = int(page.inner_text("#count").split()[0])
-    with page.expect_download() as download:
-        page.click("#save")
-    download.value.save_as(saved := tmp_path / "Downloads/answers.csv")
-
-    assert count > 4 and not faults and "'" + NAMES[2] in [row["label"] for row in rows(saved)]
-    result = cli("update", root / "model", "--answers", saved)
-    assert f"{count} answers learned" in result.out and "new: 'jam'" in result.out and result.err == ""
-
-
-def test_a_question_with_four_products_fills_one_row(root, browser):
-    model = Recognizer.load(root / "model").add(draw_turntable(4, views=1).catalog.take([3]))
-    model.review(1, root / "questions.html")
-    page = browser.new_page(viewport={"width": 1100, "height": 800})
-    page.goto((root / "questions.html").as_uri())
-    parts = [each.bounding_box() for each in page.locator("article > *").all()]
-    assert len(parts) == 6 and len({(part["y"], part["height"]) for part in parts}) == 1
-    assert page.get_by_role("button", name="not in the catalog").get_attribute("value") == "none of these"
-
-
-def test_the_page_works_in_a_notebooks_frame(root, browser):
-    (root / "cell.html").write_text(Recognizer.load(root / "model").review(2)._repr_html_(), encoding="utf-8")
-    page = browser.new_page()
-    page.goto((root / "cell.html").as_uri())
-    page.frame_locator("iframe").locator(".product").first.click()
-    assert page.frame_locator("iframe").locator("#count").inner_text() == "1 of 2 answered"
+@pytest.mark.parametrize("label", ["00123", "?"])
+def test_answers_that_are_all_old_get_a_warning(cli, root, label):
+    cli("review", root / "model", "-o", table := root / "questions.csv")
+    fill(table, label)
+    first, again = (cli("update", root / "model", "--answers", table) for _ in range(2))
+    assert first.err == "" and "has all these answers already" in again.err

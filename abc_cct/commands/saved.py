@@ -89,7 +89,7 @@ def _review(
     from abc_cct.pages.questions import ask
     from abc_cct.recognizer.storage import load_model
 
-    questions = ask(load_model(model), count)
+    questions = ask(load_model(model), count, model)
     if output is None:
         print(questions.table().replace("\r\n", "\n"), end="")
     else:

@@ -6,11 +6,11 @@
 __all__ = ['Question', 'Questions', 'ask']
 
 # %% ../../nbs/internals/pages/questions.ipynb #eb1e736c
-import base64
 import hashlib
 import os
+import shlex
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,16 +25,19 @@ from ..data.tables import format_csv, guarded, open_table
 from ..fast.asking import choose_questions, doubt, margins
 from ..fast.memory import Kept, Memory, is_blank
 from ..fast.predictor import Predictor
+from .pictures import Role, Shown, catalog_pictures, data_url, fit_into_page
 from ..recognizer.answers import NONE_OF_THESE, read_answers
 from ..recognizer.learning import among, for_fit, judge, memory_of
 from ..recognizer.storage import Model
-from ..runtime.errors import InputError, InputWarning, check_whole, warn
+from ..runtime.errors import InputError, InputWarning, check_whole, first_few, warn
 from ..runtime.files import is_replaceable, relative_path, write_output
 
 # %% ../../nbs/internals/pages/questions.ipynb #2185a25d
 _SHOWN = 4
 _BOX = ("x0", "y0", "x1", "y1")
 _ID = 24  # Digits enough that a spreadsheet will not take them for a number.
+_PHOTO, _LIKELY, _OTHER = Role(20, 2000, surroundings=True), Role(5, 1000), Role(1, 1000)
+_FILE_BUDGET, _NOTEBOOK_BUDGET = 27_000_000, 6_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +91,41 @@ def _choose(predictor: Predictor, memory: Memory, count: int) -> list[Question]:
     ]
 
 # %% ../../nbs/internals/pages/questions.ipynb #074c8871
-def _address(picture: Picture) -> str:
-    assert isinstance(picture, Kept)
-    return f"data:image/jpeg;base64,{base64.b64encode(picture.jpeg).decode()}"
+def _shown(questions: Sequence[Question], model: Model, budget: int) -> dict[str, list[dict[str, Any]]]:
+    """Return the `products` and the `questions` as the page's script reads them, with their pictures."""
+    covers, classes = catalog_pictures(memory_of(model, "review")), model.predictor.classes
+    likely = {str(label) for each in questions for label in each.likeliest}
+    wanted = [(each.photo, _PHOTO) for each in questions]
+    wanted += [(picture, _LIKELY if name in likely else _OTHER) for name, picture in covers.items()]
+    shown = fit_into_page(wanted, budget)
+    photos = [*zip(questions, shown, strict=False)]
+    urls = {name: cover.url for name, cover in zip(covers, shown[len(questions) :], strict=True)}
+    small = [Path(each.path) for each, photo in photos if photo.is_small_copy]
+    if lost := [path.name for path in small if path.is_absolute()]:  # The others never had a file.
+        warn(f"the page has only small copies of photos that have moved or changed: {first_few(lost, 3)}")
+
+    def entry(question: Question, photo: Shown) -> dict[str, Any]:
+        assert isinstance(question.photo, Kept)
+        return {
+            "id": question.photo.digest,
+            "picture": photo.url,
+            "thumbnail": data_url(question.photo.jpeg),
+            "isSmall": photo.is_small_copy,
+            "isBoxed": bool(question.photo.box) and not photo.is_small_copy,
+            "likeliest": [*map(classes.index, question.likeliest)],
+            "known": question.known,
+        }
+
+    products = [
+        {"name": name, "cell": guarded(name), "picture": urls.get(name)} for name in map(str, classes)
+    ]
+    return {"products": products, "questions": [entry(*each) for each in photos]}
+
+
+def _as_argument(folder: Path) -> str:
+    """Return a folder's own name, as a shell and the command take it."""
+    name = Path(os.path.abspath(folder)).name  # noqa: PTH100  A link keeps its name.
+    return shlex.quote(f"./{name}" if name.startswith("-") else name)
 
 
 @dataclass(frozen=True)
@@ -99,6 +134,7 @@ class Questions:
 
     questions: list[Question]
     _model: Model
+    _folder: Path | None = None
 
     def __repr__(self) -> str:
         return f"<{len(self)} questions>"  # A notebook stores this beside the page, so it has no path.
@@ -122,45 +158,24 @@ class Questions:
             *self._table(lambda path: relative_path(path, folder) if Path(path).is_absolute() else path)
         )
 
-    def page(self) -> str:
-        """Return the questions as a self-contained HTML page, which names no folder."""
-        memory = for_fit(memory_of(self._model, "review"), None)
+    def page(self, budget: int = _FILE_BUDGET) -> str:
+        """Return the questions as a self-contained HTML page, whose pictures share a `budget` of bytes."""
         header, rows = self._table(lambda path: Path(path).name)
-        covers = dict(reversed([*zip(memory.labels, memory.data.catalog.pictures, strict=True)]))
-        shown, classes = {label for each in self.questions for label in each.likeliest}, memory.data.classes
-        products = [
-            {
-                "name": str(label),
-                "cell": guarded(str(label)),
-                "picture": _address(covers[label]) if label in shown else None,
-            }
-            for label in classes
-        ]
-        questions = [
-            {
-                "id": each.photo.digest,
-                "picture": _address(each.photo),
-                "row": [guarded(cell) if isinstance(cell, str) else str(cell) for cell in row],
-                "likeliest": [*map(classes.index, each.likeliest)],
-                "known": each.known,
-            }
-            for each, row in zip(self.questions, rows, strict=True)
-        ]
-        key = hashlib.sha256("".join(each.photo.digest for each in self.questions).encode()).hexdigest()
-        return _render_page(
-            {
-                "key": key,
-                "header": header,
-                "none": NONE_OF_THESE,
-                "products": products,
-                "questions": questions,
-            }
-        )
+        shown = _shown(self.questions, self._model, budget)
+        for question, row in zip(shown["questions"], rows, strict=True):
+            question["row"] = [guarded(cell) if isinstance(cell, str) else str(cell) for cell in row]
+        data = {
+            "key": hashlib.sha256("".join(each.photo.digest for each in self.questions).encode()).hexdigest(),
+            "header": header,
+            "none": NONE_OF_THESE,
+            "numbered": not isinstance(self._model.predictor.classes[0], str),
+            "model": self._folder and _as_argument(self._folder),
+        }
+        return _render_page(data | shown)
 
     def _repr_html_(self) -> str:
-        return Markup('<iframe title="Questions" width="100%" height="640" srcdoc="{}"></iframe>').format(
-            self.page()
-        )
+        frame = Markup('<iframe title="Questions" width="100%" height="640" srcdoc="{}"></iframe>')
+        return frame.format(self.page(_NOTEBOOK_BUDGET))
 
     def _is_spent(self, table: Path) -> bool:
         """Return whether a file is a table of questions to which only learned answers were added."""
@@ -191,13 +206,16 @@ class Questions:
         write_output(path, text.encode(errors="replace"), "questions", spent=is_edited)
 
 
-def ask(model: Model, count: int) -> Questions:
-    """Return up to `count` questions about the photos that the model remembers."""
+def ask(model: Model, count: int, folder: Path | None = None) -> Questions:
+    """Return up to `count` questions about the photos that the model remembers.
+
+    Their page says how to learn the answers: by a command for the model's `folder`, or else in Python.
+    """
     check_whole("the number of questions", count, 1)
     questions = _choose(model.predictor, memory_of(model.whole("memory"), "review"), count)
     if len(questions) < count:
         warn(f"the model remembers only {len(questions)} photos that have not been answered")
-    return Questions(questions, model)
+    return Questions(questions, model, folder)
 
 # %% ../../nbs/internals/pages/questions.ipynb #f160a555
 def _render_page(data: Mapping[str, Any]) -> str:

@@ -13,15 +13,20 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from .diagnosis import Diagnosis, advise
+from .diagnosis import Diagnosis, Outcome, advise
 from .figures import as_png, plot_pseudo_labels, plot_shares
-from ..recognizer.metrics import format_accepted, format_accuracy
+from .pictures import Role, data_url, fit_into_page
+from ..recognizer.metrics import format_accepted, format_share
 from ..runtime.errors import InputError
 from ..runtime.files import check_output, write_output
 from ..scenes.found import as_jpeg
 from ..scenes.scoring import format_finding
 
 # %% ../../nbs/internals/pages/report.ipynb #bf5c6153
+_PHOTO, _PRODUCT = Role(4, 1000, surroundings=True), Role(1, 600)
+_MOST_MISSED, _BUDGET = 400, 20_000_000
+
+
 def _with_code(text: str) -> Markup:
     parts = enumerate(text.split("`"))
     return Markup().join(Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in parts)
@@ -34,7 +39,7 @@ def _render(template: str, found: Diagnosis, **values: Any) -> str:
     environment.filters.update(
         count=lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}",
         percent="{:.1%}".format,
-        accuracy=format_accuracy,
+        share=format_share,
         accepted=format_accepted,
         finding=format_finding,
         code=_with_code,
@@ -69,6 +74,27 @@ def _marked_photos(found: Diagnosis, most: int = 8) -> list[dict[str, Any]]:
     ]
 
 
+def _missed_photos(found: Diagnosis) -> list[tuple[Outcome, list[str]]]:
+    """Return the photos that are wrong, and then those that are not `known`, the weakest product's first.
+
+    Each has the URLs of itself, of its product and, if that is another, of the chosen one.
+    """
+    place = {str(label): number for number, label in enumerate(found.weak)}
+    missed = [x for x in (found.trial.outcomes if found.trial else []) if x.is_wrong or not x.said.known]
+    missed.sort(key=lambda x: (not x.is_wrong, place.get(x.truth, len(place)), x.truth, str(x.said.label)))
+    named = [(x, [*dict.fromkeys([x.truth, str(x.said.label)])]) for x in missed[:_MOST_MISSED]]
+    wanted = [(each.picture, _PHOTO) for each, _ in named]
+    wanted += [(found.catalog[x], _PRODUCT) for _, names in named for x in names if x in found.catalog]
+    urls = dict(zip(wanted, (each.url for each in fit_into_page(wanted, _BUDGET)), strict=True))
+
+    def of_product(name: str) -> str:
+        if name in found.catalog:
+            return urls[found.catalog[name], _PRODUCT]
+        return data_url(base64.b64decode(found.covers[name])) if name in found.covers else ""
+
+    return [(each, [urls[each.picture, _PHOTO], *map(of_product, names)]) for each, names in named]
+
+
 def write_report(found: Diagnosis, path: Path) -> None:
     """Write the report to `path`, leaving out the figures for which the record has no data."""
     check_report_path(path)
@@ -81,5 +107,6 @@ def write_report(found: Diagnosis, path: Path) -> None:
         title: base64.b64encode(as_png(plot(found), dpi=160)).decode() for title, plot in plots.items()
     }
     rows = {str(label): row for row, label in enumerate(found.classes)}
-    page = _render("report.html", found, figures=figures, rows=rows, marked=_marked_photos(found))
+    photos = {"missed": _missed_photos(found), "marked": _marked_photos(found)}
+    page = _render("report.html", found, figures=figures, rows=rows, **photos)
     write_output(path, page.encode(errors="replace"), "report")

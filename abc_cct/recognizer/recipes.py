@@ -28,13 +28,14 @@ from ..fast.predictor import Predictor
 from ..fast.recipe import fit_fast
 from ..fast.record import Record
 from ..fast.streaming import split_pool, stream_pool
-from ..fast.views import read_views, recall
+from ..fast.views import read_views
 from ..learners.training_set import TrainingSet, decode_training_set, embed_training_set
 from ..nets.backbones import load_backbone
 from ..nets.embedding import Embedder
 from ..nets.identity import BackboneIdentity
 from ..nets.weights import find_weights, random_weights
 from .finetune import FinetuneConfig, fit_finetune
+from .learning import catalog_alone
 from .paper import CONFIGS, PaperConfig, fit_paper
 from .storage import Model
 from .thumbnails import illustrated
@@ -182,7 +183,7 @@ class Recipe:
         embedder, predictor, record, memory = self._train(catalog, pool, checkpoint)
         record, baseline = illustrated(record, catalog, pool), None
         if memory and record.photos and not self.trains:  # A trained backbone has seen the pool.
-            baseline = fit_fast(recall(memory.alone(), None))[0]
+            baseline = catalog_alone(memory)
         memory = memory and memory.packed(predictor, record.taught())
         settings = self.settings() | ({"one_product": True} if len(predictor.classes) == 1 else {})
         return Model(settings, BackboneIdentity.of(embedder), predictor, record, baseline, memory), embedder

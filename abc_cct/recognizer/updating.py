@@ -133,7 +133,8 @@ def remove_from_model(model: Model, labels: Collection[Label]) -> Model:
     predictor = remove_products(model.predictor, gone)  # This also refuses to remove them all.
     if model.memory:
         return remove_from_memory(model, gone)
-    baseline = model.baseline and remove_products(model.baseline, gone)
+    is_left = model.baseline and {*model.baseline.classes} - gone  # It lacks the products that answers named.
+    baseline = remove_products(model.baseline, gone) if model.baseline and is_left else None
     record = model.record and model.record.without(gone)
     return replace(model, predictor=predictor, record=record, baseline=baseline)
 
@@ -230,6 +231,10 @@ def update_model(
     data = embed_training_set(Labeled([], []), unseen(old, pool) + unmet, embedder)
     memory = _answering(taking_in(old, data, embedder), [*answers, *of_frames], passed)
     changed = {digest for digest, _ in old.told.items() ^ memory.told.items()}
+    if (answers or passed) and not changed and memory.passed == old.passed:
+        warn(
+            "the model has all these answers already: if you have saved newer ones, they are in another file"
+        )
     if not len(data.pool) and not changed:
         return replace(model, memory=replace(old, passed=memory.passed)), Changes()
 

@@ -38,7 +38,7 @@ def mark(image: Image.Image, marks: Iterable[Mark], side: int = 2400) -> Image.I
             text = f"{text[: (len(text) - 1) // 2]}…{text[(len(text) + 3) // 2 :]}"
         if text:
             pen.rectangle([x0, y0, x0 + font.getlength(text) + 2, y0 + 1.2 * font.size], color)
-            pen.text((x0 + 1, y0), text, "white", font)
+            pen.text((x0 + 1, y0), text, "black", font)
     return marked
 
 

@@ -128,6 +128,6 @@ def format_finding(figures: dict[str, Any]) -> list[str]:
     lines = [
         "AP50: {ap50:.1%} ({ap50_without_names:.1%} without names, {ap50_on_true_boxes:.1%} on true boxes)",
         "Precision {precision:.1%}, recall {recall:.1%}: {right} right, {wrong} wrong, {missed} missed",
-        "Error in counts: {count_error:.1%} of the true boxes",
+        "Error in counts: {count_error:.1%} of the {boxes} true boxes",
     ]
-    return [line.format(**figures) for line in lines]
+    return [line.format(**figures, boxes=figures["right"] + figures["missed"]) for line in lines]
