@@ -20,7 +20,7 @@ EXPORT = re.compile(r"^# ?\| ?export\b *(.*)$", re.MULTILINE)
 
 
 def is_imports(source: str) -> bool:
-    statements = ast.parse(source).body
+    statements = ast.parse(re.sub(r"(?m)^%.*", "magic", source)).body
     return bool(statements) and all(isinstance(each, ast.Import | ast.ImportFrom) for each in statements)
 
 
