@@ -79,8 +79,8 @@ class OwnEncoder:
         self.mean, self.std = (pixels.new_tensor(wanted[key]).view(-1, 1, 1) for key in ("mean", "std"))
         if pixels.shape[1] == 1:  # Timm states three channels even for a model of one.
             self.mean, self.std = self.mean.mean(), self.std.mean()
-        if hasattr(network, "reset_classifier"):
-            self.network.reset_classifier(0)
+        if drop_classifier := getattr(self.network, "reset_classifier", None):
+            drop_classifier(0)
         try:
             features = self.network(pixels := (pixels - self.mean) / self.std)
         except (RuntimeError, AssertionError) as error:
