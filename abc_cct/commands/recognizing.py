@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from abc_cct.fast.predictor import Prediction
     from abc_cct.scenes.found import Scene
 
-# %% ../../nbs/internals/commands/recognizing.ipynb #fbebfec2
+# %% ../../nbs/internals/commands/recognizing.ipynb #e7233fbb
 def _choice(text: str) -> tuple[str, float]:
     name, _, value = text.lower().partition("=")
     try:
@@ -60,7 +60,9 @@ def _fit(
     scenes: Annotated[
         bool, Option("--scenes", help="The pool's photos each show many products. Also learn to `find`.")
     ] = False,
-    recipe: Annotated[Literal["fast", "finetune", "paper"], Option(help="How to train.")] = "fast",
+    recipe: Annotated[
+        Literal["fast", "thorough", "finetune", "paper"], Option(help="How to train.")
+    ] = "fast",
     backbone: Annotated[str | None, Option(help=f"{BACKBONE} [default: the recipe's]")] = None,
     size: Annotated[
         int | None, Option(help="The side of the network's input. [default: the recipe's]")
@@ -91,6 +93,7 @@ def _fit(
     ] = None,
 ) -> None:
     """Train a recognizer."""
+    from abc_cct.fast.names import are_words
     from abc_cct.recognizer.recognizer import Recognizer
     from abc_cct.recognizer.storage import check_replaceable
     from abc_cct.runtime.bundles import CHECKPOINT_NAME
@@ -101,7 +104,7 @@ def _fit(
     model.set_params(steps=steps, learning_rate=learning_rate, batch_size=batch_size, seed=seed)
     model.set_params(distance=distance, pretrained=pretrained, config=config)
     model.set_params(decide=dict(map(_choice, decide)) if decide else None)
-    checkpoint = None if recipe == "fast" else output / CHECKPOINT_NAME
+    checkpoint = output / CHECKPOINT_NAME if recipe in ("finetune", "paper") else None
     model.fit(
         catalog,
         pool=pool,
@@ -124,6 +127,10 @@ def _fit(
     print(f"Saved {output}: {len(model.classes_)} products, {learned}.")
     if model.decision_:
         print(model.decision_)
+        if recipe == "fast" and labels and not model.decision_.keypoints and are_words([*model.classes_]):
+            print(
+                "These products have names but little print, so try --recipe thorough (a download of 1.5 GB)."
+            )
     if labels and (unseen := sorted({*model.classes_.tolist()} - {*labels})):
         print(f"The pool seems to have no photo of: {first_few(unseen, 10)}")
 

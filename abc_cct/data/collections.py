@@ -169,7 +169,7 @@ def _unpaired(item: Any, name: str, labeled: bool) -> list[Any]:
         raise InputError(f"{name} is several pictures, not a picture and its label")
     return [*item[: 1 + labeled]]
 
-# %% ../../nbs/internals/data/collections.ipynb #7339cb9a
+# %% ../../nbs/internals/data/collections.ipynb #149a3fa1
 def _is_named(value: Any) -> bool:
     return isinstance(value, str | os.PathLike) and is_picture(str(value))
 
@@ -208,7 +208,10 @@ def _from_rows(rows: list[dict[str, Any]], labeled: bool) -> Entries:
     table = parse_table("the table", text.getvalue().encode(), PATH_COLUMNS)
     if all(isinstance(row.get("path"), Picture) for row in rows):
         entries = [
-            (replace(rows[int(each.path)]["path"], angles=each.angles, box=each.box), each.label)
+            (
+                replace(rows[int(each.path)]["path"], angles=each.angles, box=each.box, title=each.title),
+                each.label,
+            )
             for each in manifest_rows(table, labeled=labeled)
         ]
     elif any(isinstance(row.get("path"), Picture) for row in rows):

@@ -97,9 +97,15 @@ def _shelves(folder: Path, held_out: str) -> Job:
     test = read_labeled(folder / f"{held_out}.csv")
     return Job(read_labeled(folder / "catalog"), pool, test.only({*test.labels} - {"_ignore"}))
 
-# %% ../../nbs/internals/data/datasets.ipynb #9f3edac5
+# %% ../../nbs/internals/data/datasets.ipynb #399e28ca
+def _covers(folder: Path, held_out: str) -> Job:
+    """This set has no validation split, so its pool stands in for one."""
+    return _shelves(folder, "pool-truth" if held_out == "val" else held_out)
+
+
 _JOB_READERS: dict[str, Callable[[Path, str], Job]] = {
     "coil-100": _COIL,
+    "covers": _covers,
     "eth80": _ETH,
     "grocery-store": _grocery,
     "miro": _MIRO,
@@ -274,8 +280,10 @@ def make_task(
         validation if held_out == "val" else _evenly(test, _by_class(test, 0), limits[2]),
     )
 
-# %% ../../nbs/internals/data/datasets.ipynb #1e73bf69
-_NOT_OFFERED = dict.fromkeys(["norges", "snacks"], "we found no terms of use that allow offering one")
+# %% ../../nbs/internals/data/datasets.ipynb #31119be9
+_NOT_OFFERED = dict.fromkeys(
+    ["covers", "norges", "snacks"], "we found no terms of use that allow offering one"
+)
 _NOT_OFFERED |= {"drink": "it is private", "mini-imagenet": "it has no official files"}
 _MNIST = "https://ossci-datasets.s3.amazonaws.com/mnist"
 _PETS = "https://www.robots.ox.ac.uk/~vgg/data/pets/data"

@@ -192,7 +192,7 @@ def by_photo(pictures: Sequence[Any]) -> list[int]:
     places = [first.setdefault(each.name, row) if each.box else row for row, each in enumerate(pictures)]
     return sorted(range(len(pictures)), key=places.__getitem__)
 
-# %% ../../nbs/internals/data/images.ipynb #c2bdac6c
+# %% ../../nbs/internals/data/images.ipynb #6d7f0964
 class UnreadablePictureError(InputError):
     """A file is missing or damaged, or is not a picture."""
 
@@ -202,12 +202,14 @@ class Picture:
     """A named picture in a file, in a zip or in memory, with the camera's (azimuth, elevation) if known.
 
     With a `box` of `(x0, y0, x1, y1)`, in pixels of the upright picture, it is only that part of it.
+    A `title` is what a table says of its product, beside the label.
     """
 
     name: str
     source: File | bytes | Image.Image = field(repr=False)
     angles: tuple[float, float] | None = None
     box: tuple[int, int, int, int] | None = None
+    title: str = field(default="", repr=False, kw_only=True)
 
     @classmethod
     def of(cls, item: Any, name: str = "the picture") -> "Picture":

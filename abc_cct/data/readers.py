@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['from_manifest', 'read_path']
 
-# %% ../../nbs/internals/data/readers.ipynb #8d75a1d0
+# %% ../../nbs/internals/data/readers.ipynb #fc390cd8
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -55,7 +55,7 @@ def from_manifest(table: Table, labeled: bool, disk: Disk) -> Entries:
     if not any(found.values()) and (address := next((path for path in found if "://" in path), None)):
         raise InputError(f"{table.name} lists addresses such as {address}: download the pictures beside it")
     files = {path: found[path] or (os.path.normpath(folder / path), folder / path) for path in found}
-    return [(Picture(*files[row.path], row.angles, row.box), row.label) for row in rows]
+    return [(Picture(*files[row.path], row.angles, row.box, title=row.title), row.label) for row in rows]
 
 
 def _why_unused(table: Table, stems: set[str], labeled: bool) -> str | None:

@@ -252,11 +252,12 @@ def open_table(name: str, file: File, wanted: Sequence[str], *, glance: bool = F
     whole_lines = text.rpartition("\n")[0] if len(content) == most else text
     return parse_table(name, whole_lines or text, wanted)
 
-# %% ../../nbs/internals/data/tables.ipynb #f7525f4e
+# %% ../../nbs/internals/data/tables.ipynb #3520097a
 _SHOPS = ("image_src", "images")
 _FILES = ("path", "file_name", "filename", "file", "filepath", "file_path", "image_path", "image_name")
 PATH_COLUMNS = (*_FILES, *_SHOPS, "image", "image_url", "img", "picture", "photo", "image_id", "id")
 LABEL_COLUMNS = ("label", "labels", "class", "class_name", "target")
+_TITLE_COLUMNS = ("title", "product_name", "name", "description")
 _NAME_COLUMNS = ("product", "product_name", "handle", "name", "title", "sku", "category")
 
 
@@ -268,6 +269,7 @@ class Row:
     label: str
     angles: tuple[float, float] | None
     box: tuple[int, int, int, int] | None = None
+    title: str = ""
 
 
 def _number(record: dict[str, str], column: str, where: str, unit: str = "degrees") -> float:
@@ -315,7 +317,7 @@ def _box(record: dict[str, str], columns: list[str], where: str) -> tuple[int, i
         x, y = x - right / 2, y - bottom / 2
     return round(x), round(y), round(right + x * is_sized), round(bottom + y * is_sized)
 
-# %% ../../nbs/internals/data/tables.ipynb #747a358d
+# %% ../../nbs/internals/data/tables.ipynb #54fa25d1
 _NO_LABEL = re.compile(
     r"\W*\d+[.,]\d\d?\W*|\d{4}-\d\d-\d\d.*|train(ing)?|val(id|idation)?|test|.*://.*", re.I
 )
@@ -376,7 +378,10 @@ def manifest_rows(table: Table, *, labeled: bool) -> list[Row]:
         turn = _number(record, "azimuth", where), _number(record, "elevation", where)
         angles = turn if record.get("azimuth") else None
         several = re.split(r",\s*", record[paths]) if paths == "images" else [record[paths]]
-        rows += [Row(path, label, angles, _box(record, boxes, where)) for path in several if path]
+        titles = (record.get(column, "") for column in _TITLE_COLUMNS if labeled)
+        title = next((each for each in titles if each and not is_picture(each)), "")
+        title = "" if title in map(record.get, labels) else legible(title)
+        rows += [Row(path, label, angles, _box(record, boxes, where), title) for path in several if path]
     if without := sorted(products - {"", *(row.label for row in rows)}):
         warn(f"{table.name} gives no picture of {first_few(without, 10)}")
     return rows

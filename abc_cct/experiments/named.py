@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Experiment', 'find_experiment']
 
-# %% ../../nbs/internals/experiments/named.ipynb #fdfa1cc9
+# %% ../../nbs/internals/experiments/named.ipynb #1aa8f8cc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +20,7 @@ from abc_cct.experiments import (
     cct_tables,
     cct_verdict,
     comparing,
+    evidence,
     finding,
     joining,
     large_pools,
@@ -35,7 +36,7 @@ from .scales import Scale
 from .summaries import Results
 from ..runtime.errors import InputError, check_choice
 
-# %% ../../nbs/internals/experiments/named.ipynb #70351aca
+# %% ../../nbs/internals/experiments/named.ipynb #8adf6696
 _GPU = "one H100"
 
 
@@ -122,6 +123,7 @@ _EXPERIMENTS = {
     "cct": _cct(cct_verdict.rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_results),
     "finding": Experiment(finding.rows, "finding", summary=finding.format_results),
     "joining": Experiment(joining.rows, "joining", summary=joining.format_results),
+    "evidence": Experiment(evidence.rows, "evidence", summary=evidence.format_results),
 }
 
 

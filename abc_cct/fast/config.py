@@ -12,7 +12,7 @@ from typing import Any
 
 from ..runtime.errors import InputError, check_whole
 
-# %% ../../nbs/internals/fast/config.ipynb #41457416
+# %% ../../nbs/internals/fast/config.ipynb #1c98bccf
 @dataclass(frozen=True, kw_only=True)
 class FastConfig:
     """The settings of the `fast` recipe. None is negative, and one whose default is whole must be whole."""
@@ -61,6 +61,26 @@ class FastConfig:
     head_start: float = 0.75
     dense_pool: int = 12  # With so many photos a product, copies of the catalog cost accuracy.
     copy_weight: float = 0.3
+
+    # The second look: keypoints (3.16) and turns (3.17).
+    sure_lead: float = 6.0  # A known photo whose best logit leads by so much gets none.
+    print_weight: float = 4.0
+    print_alone: float = 6.0  # The same for a model without a pool.
+    print_teaching: float = 3.0  # And in the beliefs of self-training.
+    print_known: float = 0.5  # The share of the evidence that counts toward `known`.
+    sure_inliers: int = 12
+    link_inliers: int = 20
+    pool_shortlist: int = 8
+    print_sample: int = 32
+    least_printed: float = 0.1  # The share of that sample that must match the catalog.
+    most_for_keypoints: int = 4000
+    compass_sample: int = 12  # So many catalog pictures, and as many photos.
+    least_reliable: float = 0.7
+
+    # The reader of `thorough` (3.18).
+    name_weight: float = 2.0
+    names_alone: float = 1.0  # This and the next are for a model without a pool.
+    meaning_alone: float = 0.7
 
     # Sifting (the page "Which photos to learn from").
     fewest_to_sift: int = 20
@@ -115,5 +135,13 @@ class FastConfig:
 
 
 _MAY_BE_ZERO = ("half_caution", "frames_reach", "settling_steps", "neighbors", "dense_pool")
-_SHARES = ("shrinkage", "balance", "caution", "toward_best", "trusted_patches", "least_reach")
+_SHARES = (
+    "shrinkage",
+    "balance",
+    "caution",
+    "toward_best",
+    "trusted_patches",
+    "least_reach",
+    "meaning_alone",
+)
 DEFAULTS = FastConfig()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Decision', 'check_choices']
 
-# %% ../../nbs/internals/fast/decision.ipynb #5431d2c5
+# %% ../../nbs/internals/fast/decision.ipynb #d9be929f
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -22,10 +22,13 @@ _TITLES = {
     "patches": "Weight of patches",
     "strangers": "Leave out strangers",
     "caution": "Caution",
+    "keypoints": "Match keypoints",
+    "turns": "Turn photos upright",
+    "names": "Weight of names",
 }
-_WEIGHTS = ("gist", "patches", "caution")
+_WEIGHTS = ("gist", "patches", "caution", "names")
 
-# %% ../../nbs/internals/fast/decision.ipynb #d3782817
+# %% ../../nbs/internals/fast/decision.ipynb #5268e3d7
 @dataclass(frozen=True)
 class Decision:
     """What the `fast` recipe chose for a job. `reasons` has a sentence for each choice."""
@@ -39,6 +42,9 @@ class Decision:
     reasons: Mapping[str, str] = field(default_factory=dict, repr=False)
     caution: float = 0.0
     bursts: bool = False
+    keypoints: bool = False
+    turns: bool = False
+    names: float = 0.0
 
     def choosing(self, name: str, value: Any, reason: str, given: Mapping[str, Any]) -> "Decision":
         """Return a copy with one more choice made. A value that the user has `given` overrules it."""

@@ -17,14 +17,15 @@ from .discriminant import Discriminant
 from .projection import Projection
 from .trust import merit, sameness, standouts
 
-# %% ../../nbs/internals/fast/evidence.ipynb #ee1aca51
+# %% ../../nbs/internals/fast/evidence.ipynb #e1ff0181
 @dataclass(frozen=True)
 class Evidence:
     """A projection and a discriminant, which turn one kind of features into a score for each class.
 
-    The features are a photo's patches, or else the last channels of its summary. With `by_photo`, each photo
-    adjusts the `weight` for itself. So that `add` can take a new catalog picture, `usual` has the patches of
-    a few old ones, and `shift` moves its features among those of the photos.
+    The features are a photo's patches, or else the last channels of its summary, or the first if they are
+    `of_reader`. With `by_photo`, each photo adjusts the `weight` for itself. A kind that is `of_names` learns
+    nothing, and is added to the mix. So that `add` can take a new catalog picture, `usual` has the
+    patches of a few old ones, and `shift` moves its features among those of the photos.
     """
 
     projection: Projection
@@ -34,10 +35,17 @@ class Evidence:
     by_photo: bool = False
     usual: Tensor | None = None
     shift: Tensor | None = None
+    of_reader: bool = False
+    of_names: bool = False
+
+    def channels(self, features: Tensor) -> Tensor:
+        """Return the part of the `features` that this kind reads."""
+        width = len(self.projection.mean)
+        return features[..., :width] if self.of_reader else features[..., -width:]
 
     def project(self, features: Tensor) -> Tensor:
         """Return `(photos, tokens, dims)` unit vectors, of summaries or of `(photos, tokens, channels)`."""
-        projected = self.projection(features[..., -len(self.projection.mean) :])
+        projected = self.projection(self.channels(features))
         return projected if self.of_patches else projected[:, None]
 
     def scores(self, tokens: Tensor) -> Tensor:
@@ -59,7 +67,7 @@ class Evidence:
         """How alike the parts of one template are, from 0 to 1."""
         return min(max((sameness(self.discriminant.means) - 0.1) / 0.04, 0), 1)
 
-# %% ../../nbs/internals/fast/evidence.ipynb #b20b21b0
+# %% ../../nbs/internals/fast/evidence.ipynb #93f588c0
 def _weights(kind: Evidence, own: Tensor, so_far: Tensor, clutter: Tensor, config: FastConfig) -> Tensor:
     """Return each photo's weight on a kind, given that kind's `own` scores and the mix `so_far`."""
     if not kind.of_patches:
@@ -89,7 +97,9 @@ def mix(
         some = rows if kind.of_patches and rows is not None else slice(None)
         weights[name] = _weights(kind, own, whole[some], clutter[some], config)
         own = config.patch_gain * (own - own.mean(dim=1, keepdim=True)) if kind.of_patches else own
-        if isinstance(some, slice):
+        if kind.of_names:
+            whole += kind.weight * (own - own.mean(dim=1, keepdim=True))
+        elif isinstance(some, slice):
             whole.lerp_(own, weights[name][:, None])
         else:
             whole[some] = whole[some].lerp(own, weights[name][:, None])

@@ -6,7 +6,7 @@
 __all__ = ['CATALOG_SIDE', 'Kept', 'is_blank', 'located', 'small_copy', 'fingerprint', 'patch_projection', 'Memory', 'cluttered',
            'remember', 'with_copies']
 
-# %% ../../nbs/internals/fast/memory.ipynb #7fe0e1da
+# %% ../../nbs/internals/fast/memory.ipynb #0d0d5440
 import io
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
@@ -23,8 +23,11 @@ from torch.nn.functional import normalize
 from ..data.clips import Frame
 from ..data.collections import Label
 from ..data.images import Picture, UnreadablePictureError, by_photo, letterbox
+from .compass import turned
 from .config import DEFAULTS, FastConfig
 from .lessons import Lessons, cover
+from .matching import Matches
+from .names import caption, caption_vectors
 from .predictor import Answer, Predictor
 from .projection import Projection, whiten_patches
 from .record import FedPhoto
@@ -127,7 +130,7 @@ def _joined(old: Embedded, new: Embedded, without: Sequence[Picture] = ()) -> tu
     rows = [row_of[digest] for digest in sorted(row_of.keys() - {each.digest for each in without})]
     return both.take(rows), rows
 
-# %% ../../nbs/internals/fast/memory.ipynb #b0b7b49d
+# %% ../../nbs/internals/fast/memory.ipynb #0769a9a5
 @dataclass(frozen=True)
 class Memory:
     """All that a fit reads. The mappings and sets know a picture by its digest.
@@ -138,6 +141,8 @@ class Memory:
     the questions that the user could not answer. `related` has the photos that seemed to show the catalog,
     `resting` those of removed products, and `claimed` the earlier ones that added products took. `let_go`
     has the fingerprints of those for which there was no room, and `lessons` what they taught.
+    `turns` has the summaries of a picture's three turns. With a reader, `titles` has what a table said of a
+    catalog picture, and `captions` a vector for each caption.
     """
 
     data: TrainingSet[Embedded]
@@ -157,6 +162,10 @@ class Memory:
     related: frozenset[str] = frozenset()
     lessons: Lessons | None = None
     config: FastConfig = DEFAULTS
+    matches: Matches = field(default_factory=Matches)
+    turns: dict[str, Tensor] = field(default_factory=dict)
+    titles: dict[str, str] = field(default_factory=dict)
+    captions: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def told(self) -> dict[str, Answer]:
@@ -175,6 +184,43 @@ class Memory:
         for picture, patches in zip(new, embedder.patches(_for_embedding(new)), strict=True):
             in_bytes = 127 * normalize(self.projection(patches), p=torch.inf, dim=1)
             self.tokens[picture.digest] = in_bytes.round().to(torch.int8)
+
+    def learn_keypoints(self, pictures: Sequence[Picture]) -> list[str]:
+        """Find the keypoints of those `pictures` that have none yet, and return the digests of all."""
+        new = [each for each in pictures if each.digest not in self.matches.keypoints]
+        self.matches.detect([each.digest for each in new], _for_embedding(new))
+        return [each.digest for each in pictures]
+
+    def four_ways(self, pictures: Embedded, embedder: Embedder | None) -> Tensor:
+        """Return a sample's summaries by the turn that they need, `(pictures, 4, channels)`."""
+        rows = [row for row, each in enumerate(pictures.pictures) if each.digest in self.turns]
+        if embedder:
+            rows = [row for row, each in enumerate(pictures.pictures) if not is_blank(each) or row in rows]
+        sample = pictures.take(rows[: self.config.compass_sample])
+        if embedder and (new := [each for each in sample.pictures if each.digest not in self.turns]):
+            made = embedder.summarize(
+                [turned(each, -turn, embedder.size) for each in new for turn in (1, 2, 3)]
+            )
+            self.turns.update(zip((each.digest for each in new), made[0].summaries.split(3), strict=True))
+        ways = (
+            torch.cat([own[None], self.turns[x.digest]])
+            for x, own in zip(sample.pictures, sample.summaries, strict=True)
+        )
+        return torch.cat([sample.summaries[:0], *ways]).view(len(sample), 4, sum(self.widths))
+
+    @property
+    def wording(self) -> list[str]:
+        """The caption of each class: of its first title, or else of its label."""
+        pictures = zip(self.data.catalog.pictures, self.labels, strict=True)
+        titles = {label: title for x, label in [*pictures][::-1] if (title := self.titles.get(x.digest))}
+        return [caption(titles.get(label, label)) for label in self.data.classes]
+
+    def learn_captions(self, embedder: Embedder) -> None:
+        """Add the vectors of the catalog's captions, if the embedder has a reader."""
+        if embedder.reader:
+            self.titles.update({each.digest: each.title for each in self.data.catalog.pictures if each.title})
+            new = [text for text in self.wording if text not in self.captions]
+            self.captions.update(caption_vectors(new, embedder.reader.weights))
 
     def patches(self, pictures: Sequence[Picture]) -> Tensor:
         """Return the pictures' tokens as unit vectors in half precision, `(pictures, tokens, dims)`."""
@@ -259,6 +305,9 @@ class Memory:
             data=replace(self.data, catalog=catalog, pool=pool, skipped=[]),
             tokens={digest: self.tokens[digest] for digest in sorted(here & self.tokens.keys())},
             copies={digest: self.copies[digest] for digest in sorted(here & self.copies.keys())},
+            matches=self.matches.only(here),
+            turns={digest: self.turns[digest] for digest in sorted(here & self.turns.keys())},
+            titles={digest: self.titles[digest] for digest in sorted(here & self.titles.keys())},
             resting=self.resting & here,
             claimed=self.claimed & here,
             related=self.related & here,

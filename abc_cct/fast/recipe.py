@@ -45,7 +45,7 @@ def confidence_temperature(whitened: bool, others: Mapping[str, Evidence], class
         return (0.03 + 0.08 * weight) * max(0.75, math.log(classes, 80))
     return 0.05 if whitened and "patches" not in others else 0.035
 
-# %% ../../nbs/3_beyond/10_fast_at_work.ipynb #04ebef8c
+# %% ../../nbs/3_beyond/10_fast_at_work.ipynb #490912c1
 def leniency(others: Mapping[str, Evidence], config: FastConfig) -> float:
     """Return the share of the pool's threshold that a new photo must pass."""
     return config.new_photo - config.other_shop * (others["patches"].weight if "patches" in others else 0)
@@ -59,7 +59,14 @@ def fit_fast(views: Views, ranker: Ranker | None = None) -> tuple[Predictor, Rec
     data, settings, config = views.data, views.settings(), views.memory.config
     (answers, denied), links = views.memory.answered(data), neighboring_frames(data.pool.pictures)
     learner = SelfTrainer(
-        views.whole, settings, views.others, data.pool.clutter, answers=answers, denied=denied, links=links
+        views.whole,
+        settings,
+        views.others,
+        data.pool.clutter,
+        answers=answers,
+        denied=denied,
+        links=links,
+        hints=views.hints,
     )
     curriculum, whitened, classes = (
         feed_pool(learner, data, settings, ranker),
@@ -74,5 +81,6 @@ def fit_fast(views: Views, ranker: Ranker | None = None) -> tuple[Predictor, Rec
         threshold *= leniency(learner.others, config)
     temperature = confidence_temperature(whitened, learner.others, classes)
     predictor = Predictor(data.classes, learner.whole, temperature, threshold, learner.others, config)
+    predictor = replace(predictor, prints=views.prints, compass=views.compass)
     record = make_record(data, curriculum, learner.labels, views.copies, views.unrelated)
     return predictor, replace(record, decision=views.decision)

@@ -134,14 +134,15 @@ class _ViewModel:
         found = fit_suspicions(samples, templates, is_seed, model.metric, self._shrinkage, self._config)
         self.discriminant = replace(model, suspicions=found)
 
-# %% ../../nbs/3_beyond/04_self_training.ipynb #3c5ff353
+# %% ../../nbs/3_beyond/04_self_training.ipynb #53d58eb5
 class SelfTrainer:
     """A `Learner` that solves a discriminant on frozen features and its own pseudo-labels.
 
     `whole` has the whole-picture features, and `others` any further kinds. Patches need the `clutter` of
     every pool photo. `answers` has a person's label for some photos, by index, with -1 for none of the
     classes. `denied` pairs a photo with each class that a person has ruled out for it, and `links` the
-    neighboring frames of clips. `labels` holds each pool photo's pseudo-label, or -1.
+    neighboring frames of clips. `hints` is further `(pool, classes)` evidence, in logits. `labels` holds
+    each pool photo's pseudo-label, or -1.
     """
 
     def __init__(
@@ -154,8 +155,9 @@ class SelfTrainer:
         answers: Mapping[int, int] | None = None,
         denied: Tensor | None = None,
         links: Tensor | None = None,
+        hints: Tensor | None = None,
     ) -> None:
-        self._config, self._denied, self._links = config, denied, links
+        self._config, self._denied, self._links, self._hints = config, denied, links, hints
         self._clutter = torch.zeros(len(whole.tokens)) if clutter is None else clutter
         self._answered, self._answers = torch.tensor([*(answers or {}).items()]).long().view(-1, 2).T
         self._whole = _ViewModel(whole, config)
@@ -182,6 +184,11 @@ class SelfTrainer:
         rows = next((model.view.rows for model in self._models if model.evidence.of_patches), None)
         return mix(self._whole.scores(), self.others, scores, self._clutter, self._config, rows)[0]
 
+    def _hinted(self, evidence: Tensor) -> Tensor:
+        if self._hints is None:
+            return evidence
+        return evidence.add(self._hints, alpha=self._config.print_teaching * self._config.belief_temperature)
+
     def _with_paths(self, evidence: Tensor) -> Tensor:
         view, (photos, classes) = self._whole.view, evidence.shape
         if not (self._config.path_weight and 0 < photos <= self._config.most_for_paths - len(view.anchors)):
@@ -192,7 +199,7 @@ class SelfTrainer:
 
     def add_suspicions(self) -> None:
         """Give suspicions to the discriminants that learn a metric, after the last step."""
-        guesses = self._mixed().argmax(dim=1).index_copy(0, self._answered, self._answers)
+        guesses = self._hinted(self._mixed()).argmax(dim=1).index_copy(0, self._answered, self._answers)
         for model in self._models:
             if model.view.learns_metric and (guesses[model.view.rows] >= 0).any():
                 model.add_suspicions(guesses, self._given >= 0)
@@ -200,8 +207,9 @@ class SelfTrainer:
     def _update_beliefs(self) -> None:
         self._beliefs = torch.empty(0)  # Frees the old ones first.
         evidence = self._mixed()
+        hinted = self._hinted(evidence)
         blended = blend_along(
-            self._with_paths(evidence), self._whole.view.tokens[:, 0], self._links, self._config
+            self._with_paths(hinted), self._whole.view.tokens[:, 0], self._links, self._config
         )
         self._beliefs = balance(blended, self._config.balance, self._config.belief_temperature)
         self.threshold = stranger_threshold(evidence, self._config)
@@ -211,7 +219,7 @@ class SelfTrainer:
         elif self._config.strangers and self.threshold is not None:
             guesses = self._beliefs.argmax(dim=1)
             neighbor_labels = torch.cat([self.labels, self._whole.view.templates])[self._neighbors]
-            self._beliefs *= vouched(evidence, guesses, self.threshold, neighbor_labels)[:, None]
+            self._beliefs *= vouched(hinted, guesses, self.threshold, neighbor_labels)[:, None]
         if self._denied is not None:
             photos, classes = self._denied
             self._beliefs[photos[self._beliefs.argmax(dim=1)[photos] == classes]] = 0

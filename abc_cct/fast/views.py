@@ -5,19 +5,22 @@
 # %% auto #0
 __all__ = ['Views', 'whole_view', 'recall', 'read_views']
 
-# %% ../../nbs/internals/fast/views.ipynb #1f03ab74
+# %% ../../nbs/internals/fast/views.ipynb #f07c5a55
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..data.collections import Labeled
 from ..data.images import Picture
+from .compass import fit_compass, reliability
 from .config import DEFAULTS, FastConfig
 from .decision import Decision
 from .discriminant import solve
-from .kinds import KINDS
+from .keypoints import Prints, along_chains, strength
+from .kinds import KINDS, names_of
 from .memory import Kept, Memory, remember, with_copies
 from .projection import center_summaries, whiten_summaries
 from .self_training import View
@@ -27,13 +30,13 @@ from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
 from ..runtime.errors import first_few, warn
 
-# %% ../../nbs/internals/fast/views.ipynb #9201eac6
+# %% ../../nbs/internals/fast/views.ipynb #4879374a
 @dataclass(frozen=True)
 class Views:
     """A training set as each kind of evidence sees it, with the `decision` on it.
 
     All were made of the `memory`, without its `unrelated` photos and its near `copies`, which map to the
-    photos that stand in for them.
+    photos that stand in for them. `hints` has the evidence of the catalog's `prints` for each photo.
     """
 
     data: TrainingSet[Embedded]
@@ -43,6 +46,9 @@ class Views:
     memory: Memory
     unrelated: Sequence[Picture] = ()
     copies: Mapping[Picture, str] = field(default_factory=dict)
+    prints: Prints | None = None
+    hints: Tensor | None = None
+    compass: Tensor | None = None
 
     def settings(self) -> FastConfig:
         """Return the memory's configuration, with the decided caution and test for strangers."""
@@ -78,7 +84,7 @@ def _sifted(memory: Memory, embedder: Embedder | None) -> tuple[Memory, Decision
     memory = replace(memory, data=replace(memory.data, pool=ours), related=accepted)
     return memory, Decision().choosing("pool", len(ours) > 0, reason, given), others.pictures
 
-# %% ../../nbs/internals/fast/views.ipynb #a5a2196b
+# %% ../../nbs/internals/fast/views.ipynb #7c4068e8
 def _pool_standout(view: View, sample: int) -> float:
     """Return the mean standout of a sample of the pool, with only the catalog to go by."""
     known = solve(view.anchors, view.templates, torch.ones(len(view.anchors)), view.owners, shrinkage=1)
@@ -95,9 +101,13 @@ def _weighed(memory: Memory, whole: View, decision: Decision) -> tuple[dict[str,
         weights = {name: float(name == "gist") for name in KINDS}
         why = dict.fromkeys(KINDS, "there is only one product")
     elif decision.pool:
-        views = {"whole": whole, **others}.items()
+        views = {
+            "whole": whole,
+            **{name: x for name, x in others.items() if "of_reader" not in x.traits},
+        }.items()
         found = {name: _pool_standout(view, config.trust_sample) for name, view in views if len(view.rows)}
         trust, against = share_trust(found), f"against {found['whole']:.2f} for whole pictures"
+        trust["meaning"] = trust["gist"]
         weights = {name: kind.weight(trust.get(name, 0), config) for name, kind in KINDS.items()}
         why = {"patches": "no photo is cluttered"}
         why |= {name: f"the standout is {value:.2f}, {against}" for name, value in found.items()}
@@ -107,19 +117,70 @@ def _weighed(memory: Memory, whole: View, decision: Decision) -> tuple[dict[str,
         weights[name] = getattr(decision, name)
     if decision.patches is not None and decision.patches < config.least_patches:
         others.pop("patches", None)
+    if "names" in others:
+        trusted = names_of(memory)[1]
+        reason = "they describe their pictures" if trusted else "they do not seem to describe their pictures"
+        decision = decision.choosing("names", trusted, reason, memory.decide)
     for name, view in others.items():
-        weight = KINDS[name].weight(None, config) if weights[name] is None else weights[name]
-        others[name] = view.with_traits(
-            weight=weight, by_photo=weights[name] is None and hasattr(decision, name)
-        )
+        weight = KINDS[name].weight(None, config) if (given := weights[name]) is None else given
+        weight *= decision.names if name == "names" else 1
+        others[name] = view.with_traits(weight=weight, by_photo=given is None and name in ("gist", "patches"))
     return others, decision
 
-# %% ../../nbs/internals/fast/views.ipynb #135d81d3
+# %% ../../nbs/internals/fast/views.ipynb #e16c85c6
+def _with_prints(views: Views) -> Views:
+    memory, data, config = views.memory, views.data, views.memory.config
+    if not memory.decide.get("keypoints", True):
+        return replace(views, decision=views.decision.choosing("keypoints", False, "", memory.decide))
+    catalog, matches = memory.learn_keypoints(data.catalog.pictures), memory.matches
+    weight = config.print_weight if len(data.pool) else config.print_alone
+    prints = Prints.of({each: matches.keypoints[each] for each in catalog}, data.labels, weight)
+
+    def inliers(count: int) -> Tensor:
+        matches.search(memory.learn_keypoints(data.pool.pictures[:count]), catalog, config)
+        return matches.table(data.pool.pictures[:count], prints, len(data.classes))
+
+    matched = inliers(config.print_sample).amax(dim=1) >= config.sure_inliers
+    reason = f"{matched.sum()} of {len(matched)} sampled photos match a catalog picture by its print"
+    is_printed = int(matched.sum()) >= int(config.least_printed * len(matched))
+    reason = reason if len(matched) else "a photo may show print"
+    views = replace(views, decision=views.decision.choosing("keypoints", is_printed, reason, memory.decide))
+    if not views.decision.keypoints:
+        return views
+
+    table = inliers(config.most_for_keypoints)
+    for row, label in memory.answered(data)[0].items():
+        if row < len(table):
+            table[row] = 4 * config.sure_inliers * (torch.arange(len(data.classes)) == label)
+    hints = torch.zeros(len(data.pool), len(data.classes))
+    if photos := [each.digest for each in data.pool.pictures[: len(table)]]:
+        links = matches.links(
+            photos, views.whole.tokens[: len(table), 0], table.amax(dim=1) < config.sure_inliers
+        )
+        hints[: len(table)] = along_chains(strength(table), links, config)
+    return replace(views, prints=prints, hints=hints)
+
+# %% ../../nbs/internals/fast/views.ipynb #995da1ef
+def _with_compass(views: Views, embedder: Embedder | None) -> Views:
+    memory = views.memory
+    if not memory.decide.get("turns", True):
+        return replace(views, decision=views.decision.choosing("turns", False, "", memory.decide))
+    samples = torch.cat([memory.four_ways(each, embedder) for each in (views.data.catalog, views.data.pool)])
+    if not len(samples):  # Only a backbone can make them, and `remove` runs none.
+        return views
+    share = reliability(samples)
+    reason = f"the way up is found for {share:.0%} of {len(samples)} pictures"
+    decision = views.decision.choosing("turns", share >= memory.config.least_reliable, reason, memory.decide)
+    return replace(views, decision=decision, compass=fit_compass(samples) if decision.turns else None)
+
+# %% ../../nbs/internals/fast/views.ipynb #1d24ab94
 _CONFIGURED = "the configuration says so"
 
 
 def recall(memory: Memory, embedder: Embedder | None) -> Views:
     """Return the views of a memory. The `embedder`, if any, computes what the memory lacks."""
+    if embedder:
+        memory.learn_captions(embedder)
     sifted, decision, unrelated = _sifted(memory, embedder)
     data, given, config, copies = sifted.data, memory.decide, memory.config, near_copies(sifted)
     if copies:
@@ -152,7 +213,8 @@ def recall(memory: Memory, embedder: Embedder | None) -> Views:
         caution = config.half_caution / (config.half_caution + photos)
         reason = f"the pool's size is {photos:,}" if caution >= config.caution else _CONFIGURED
         decision = decision.choosing("caution", max(caution, config.caution), reason, given)
-    return Views(data, whole, others, decision, replace(memory, related=sifted.related), unrelated, copies)
+    views = Views(data, whole, others, decision, replace(memory, related=sifted.related), unrelated, copies)
+    return _with_compass(_with_prints(views), embedder)
 
 
 def read_views(

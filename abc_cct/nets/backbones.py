@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Stage', 'Backbone', 'load_backbone', 'Encoder', 'Classifier', 'mixes_pictures', 'statistics_kept']
 
-# %% ../../nbs/internals/nets/backbones.ipynb #bfc9ca61
+# %% ../../nbs/internals/nets/backbones.ipynb #34da7294
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from .siglip import PictureTower
 from .weights import OwnWeights, Weights, check_architecture, load_vit
 from ..runtime.errors import InputError
 
@@ -63,7 +64,7 @@ class _ViTBackbone:
             grid = [side // self._vit.config.patch_size * (tokens.shape[1] > 1) for side in pixels.shape[2:]]
             yield Stage(tokens[:, 0], tokens[:, 1:].mT.unflatten(2, grid))
 
-# %% ../../nbs/internals/nets/backbones.ipynb #5bb316bd
+# %% ../../nbs/internals/nets/backbones.ipynb #e5a28269
 def _in_present_layout(weights: Weights | OwnWeights, model: nn.Module) -> dict[str, Tensor]:
     """Return the weights, converted as timm does if they were published in an older layout."""
     convert = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)
@@ -105,10 +106,29 @@ class _TimmBackbone:
         return (Stage(patches.mean((2, 3)), patches) for patches in maps)
 
 
+class _SiglipBackbone:
+    """It has one stage, whose summary is the vector that can be compared with text."""
+
+    def __init__(self, weights: Weights | OwnWeights, size: int | None) -> None:
+        self._tower = PictureTower.load(weights)
+        self.network: nn.Module = self._tower
+        self.size = self._tower.config.image_size
+        if size not in (None, self.size):
+            raise InputError(f"size must be {self.size} for {weights.name}, not {size}")
+        self.mean: Sequence[float] = (0.5,) * 3
+        self.std: Sequence[float] = (0.5,) * 3
+
+    def stages(self, pixels: Tensor, last_patches: bool = True) -> Iterator[Stage]:
+        vectors, tokens = self._tower(pixels)
+        yield Stage(vectors, tokens.mT.unflatten(2, (self.size // self._tower.config.patch_size, -1)))
+
+
 def load_backbone(weights: Weights | OwnWeights, size: int | None = None) -> Backbone:
     """Return the backbone with these `weights`. `size` defaults to 224, or to a timm model's own."""
     if size is not None and (not isinstance(size, Integral) or not 16 <= size <= 2048):
         raise InputError(f"size must be a whole number of pixels from 16 to 2048, not {size!r}")
+    if weights.settings().get("model_type") == "siglip":
+        return _SiglipBackbone(weights, size)
     kind = _TimmBackbone if "architecture" in weights.settings() else _ViTBackbone
     return kind(weights, size and int(size))
 

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Features', 'Embedded', 'prepare_pixels', 'Embedder']
 
-# %% ../../nbs/internals/nets/embedding.ipynb #abc2e432
+# %% ../../nbs/internals/nets/embedding.ipynb #1ede233d
+import copy
 import functools
 import math
 import os
@@ -175,7 +176,7 @@ class _CachedNetwork:
             features.append(Features(summary, item.clutter, patches))
         return features
 
-# %% ../../nbs/internals/nets/embedding.ipynb #13ec47e4
+# %% ../../nbs/internals/nets/embedding.ipynb #691c8642
 def _batch_size(device: torch.device, precision: str) -> int:
     usual = 128 if device.type != "cpu" else 16 if precision == "int8" else 8
     given = os.environ.get("ABC_CCT_BATCH") or str(usual)
@@ -184,11 +185,23 @@ def _batch_size(device: torch.device, precision: str) -> int:
     return int(given)
 
 
+_Result: TypeAlias = Features | UnreadablePictureError
+
+
+def _joined(read: _Result, own: _Result) -> _Result:
+    if isinstance(read, Features) and isinstance(own, Features):
+        return own._replace(summary=torch.cat([read.summary, own.summary]))
+    return own if isinstance(read, Features) else read
+
+
 class Embedder:
     """Computes and caches a frozen backbone's features. `widths` has the width of each stage's summary.
 
     The precision `int8` is for a ViT on a CPU. It is noted in `preprocessing`, so a saved model keeps it.
+    The summary of any `reader`, a second embedder, comes first, as if it were one more stage.
     """
+
+    reader: "Embedder | None" = None
 
     def __init__(
         self,
@@ -229,19 +242,33 @@ class Embedder:
         fuse_blocks(self.network.to(self.compute.device), self.compute)
         self._network = _CachedNetwork(net, self.compute, method, self.patch_stage, len(self.widths))
 
+    @property
+    def depth(self) -> int:
+        """The number of the backbone's own stages."""
+        return self._network.depth
+
+    def with_reader(self, weights: Weights) -> "Embedder":
+        """Return an embedder that also has a reader with these `weights`."""
+        joined = copy.copy(self)
+        joined.reader = Embedder(weights, None, str(self.compute.device), self.compute.precision)
+        joined.widths = joined.reader.widths + self.widths
+        return joined
+
     def stream(
         self, pictures: Sequence[Picture], patches: _Patches = "never", *, keep: bool = True
     ) -> Iterator[Features | UnreadablePictureError]:
         """Yield each picture's features, or the error in reading it. With `keep`, new ones are cached."""
+        results = self._results(pictures, patches, keep)
+        if self.reader:
+            results = map(_joined, self.reader._results(pictures, "never", keep), results)
+        return progress(results, "Embedding", total=len(pictures))
 
-        def results() -> Iterator[Features | UnreadablePictureError]:
-            prepare = functools.partial(self._network.prepare, patches=patches)
-            for batch in _prefetched(prepare, pictures, self.batch_size):
-                pending = [item for item in batch if isinstance(item, _Pending)]
-                computed = iter(self._network.run(pending, keep) if pending else [])
-                yield from (next(computed) if isinstance(item, _Pending) else item for item in batch)
-
-        return progress(results(), "Embedding", total=len(pictures))
+    def _results(self, pictures: Sequence[Picture], patches: _Patches, keep: bool) -> Iterator[_Result]:
+        prepare = functools.partial(self._network.prepare, patches=patches)
+        for batch in _prefetched(prepare, pictures, self.batch_size):
+            pending = [item for item in batch if isinstance(item, _Pending)]
+            computed = iter(self._network.run(pending, keep) if pending else [])
+            yield from (next(computed) if isinstance(item, _Pending) else item for item in batch)
 
     def summarize(
         self, pictures: Sequence[Picture], patches: _Patches = "never", *, grid: int = 0, keep: bool = True

@@ -5,28 +5,32 @@
 # %% auto #0
 __all__ = ['BackboneIdentity']
 
-# %% ../../nbs/internals/nets/identity.ipynb #8d9e9a10
+# %% ../../nbs/internals/nets/identity.ipynb #8430be92
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from .embedding import Embedder
-from .weights import OwnWeights, find_weights
+from .weights import OwnWeights, find_reader, find_weights
 from ..runtime.bundles import Bundle
 from ..runtime.errors import InputError
 from ..runtime.files import relative_path
 
-# %% ../../nbs/internals/nets/identity.ipynb #d83c3988
+# %% ../../nbs/internals/nets/identity.ipynb #ba60ac8e
 @dataclass(frozen=True)
 class BackboneIdentity:
-    """Which backbone a model needs: its `own` weights, a hub's `revision`, or else a local folder."""
+    """Which backbone a model needs: its `own` weights, a hub's `revision`, or else a local folder.
+
+    `reader` is the hub's revision of the second model that `thorough` uses.
+    """
 
     name: str
     revision: str | None
     sha256: str
     preprocessing: dict[str, Any]
     own: OwnWeights | None = None
+    reader: str | None = None
 
     @classmethod
     def of(cls, embedder: Embedder) -> "BackboneIdentity":
@@ -35,7 +39,8 @@ class BackboneIdentity:
         if isinstance(weights, OwnWeights):
             return cls(weights.name, None, weights.digest, embedder.preprocessing, weights)
         name = weights.name if weights.revision else str(weights.folder)
-        return cls(name, weights.revision, weights.digest, embedder.preprocessing)
+        reader = getattr(embedder.reader and embedder.reader.weights, "revision", None)
+        return cls(name, weights.revision, weights.digest, embedder.preprocessing, reader=reader)
 
     def embedder(
         self, elsewhere: str | None, device: str, precision: str, patch_stage: int | None = None
@@ -53,11 +58,12 @@ class BackboneIdentity:
         embedder = Embedder(weights, size, device, precision, patch_stage=patch_stage)
         if (embedder.weights.digest, embedder.preprocessing) != (self.sha256, self.preprocessing):
             raise InputError(f"backbone {name} is not the one that the model was fitted on, {self.name}")
-        return embedder
+        return embedder.with_reader(find_reader(self.reader)) if self.reader else embedder
 
     def entry(self, folder: Path) -> dict[str, Any]:
         """Return the `backbone` entry for the header of a model that is saved in `folder`."""
-        entry = {name: value for name, value in vars(self).items() if name != "own"}
+        entry = {name: value for name, value in vars(self).items() if name not in ("own", "reader")}
+        entry |= {"reader": self.reader} if self.reader else {}
         if self.own:
             entry["own"] = self.own.files
         elif self.revision is None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fuse_blocks', 'in_bytes']
 
-# %% ../../nbs/internals/nets/kernels.ipynb #2b43ea9f
+# %% ../../nbs/internals/nets/kernels.ipynb #0eb7e704
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -14,11 +14,12 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, normalize, pad
 
 from .backbones import Backbone, Stage
+from .siglip import Tower
 from .vit import Block, ViT, attend
 from ..runtime.devices import Compute, cpu_supports, in_blocks
 from ..runtime.errors import InputError
 
-# %% ../../nbs/internals/nets/kernels.ipynb #0774357f
+# %% ../../nbs/internals/nets/kernels.ipynb #b073600c
 class _Product:
     """A linear layer with its weights in oneDNN's own layout."""
 
@@ -78,7 +79,7 @@ def fuse_blocks(network: nn.Module, compute: Compute) -> None:
     release of PyTorch has the operations.
     """
     is_native = {"float32": True, "bfloat16": cpu_supports("avx512_bf16")}.get(compute.precision)
-    if isinstance(network, ViT) and compute.device.type == "cpu" and _has_onednn() and is_native:
+    if isinstance(network, ViT | Tower) and compute.device.type == "cpu" and _has_onednn() and is_native:
         dtype = getattr(torch, compute.precision)
         with suppress(AttributeError, RuntimeError), torch.no_grad():
             if fused := [_FusedBlock(block, dtype) for block in network.blocks if isinstance(block, Block)]:

@@ -5,19 +5,23 @@
 # %% auto #0
 __all__ = ['remove_products', 'add_products']
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #c9b5aeb7
+# %% ../../nbs/internals/recognizer/editing.ipynb #7c982e82
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import compress
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ..data.collections import Label
+from ..data.images import Picture
 from ..fast.along_clips import neighboring_frames
 from ..fast.discriminant import Discriminant
 from ..fast.evidence import Evidence, LinearEvidence
+from ..fast.keypoints import Prints, keypoints_of
 from ..fast.kinds import patch_tokens
+from ..fast.names import caption, caption_vectors
 from ..fast.patches import choose_parts
 from ..fast.predictor import Predictor
 from ..fast.recipe import feed_pool
@@ -27,7 +31,7 @@ from ..learners.training_set import TrainingSet
 from ..nets.embedding import Embedded, Embedder
 from ..runtime.errors import InputError, warn
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #7e1c8b18
+# %% ../../nbs/internals/recognizer/editing.ipynb #42894c8b
 def _templates_at(old: Discriminant, rows: Tensor) -> Discriminant:
     means, owners, support, baseline = (
         each[rows] for each in (old.means, old.owners, old.support, old.baseline)
@@ -46,6 +50,12 @@ def _keep(evidence: Evidence, kept: Tensor, keeps_axes: bool) -> Evidence:
         left = replace(left, suspicions=left.suspicions[:, pad(axes, (1, 0), value=True)])
     projection = replace(evidence.projection, basis=evidence.projection.basis[:, axes])
     return replace(evidence, projection=projection, discriminant=left)
+
+
+def _keep_prints(prints: Prints, kept: Tensor) -> Prints:
+    stays = torch.isin(prints.owners, kept)
+    keypoints = dict(compress(prints.pictures.items(), stays))
+    return Prints.of(keypoints, torch.searchsorted(kept, prints.owners[stays]), prints.weight)
 
 
 def _carried(old: Predictor, new: Predictor) -> Predictor:
@@ -72,9 +82,10 @@ def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:
         whole = _keep(whole, kept, keeps_axes=False)
     others = {name: _keep(kind, kept, keeps_axes=True) for name, kind in predictor.others.items()}
     classes = [predictor.classes[row] for row in rows]
-    return _carried(predictor, replace(predictor, classes=classes, whole=whole, others=others))
+    prints = predictor.prints and _keep_prints(predictor.prints, kept)
+    return _carried(predictor, replace(predictor, classes=classes, whole=whole, others=others, prints=prints))
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #51485775
+# %% ../../nbs/internals/recognizer/editing.ipynb #ccb50afc
 def _with_templates(old: Discriminant, places: Tensor, owners: Tensor) -> Discriminant:
     """Return the discriminant with empty templates for `owners` after the old ones."""
     means, extra = pad(old.means, (0, 0, 0, 0, 0, len(owners))), (0, len(owners))
@@ -98,11 +109,26 @@ def _unsuspected(model: Discriminant, labels: Tensor) -> Discriminant:
     return replace(model, suspicions=model.suspicions * ~torch.isin(model.owners, labels)[:, None])
 
 
-def _grow_other(old: Evidence, places: Tensor, labels: Tensor, data: TrainingSet[Embedded]) -> View:
-    catalog, pool = (each.summaries[:, -len(old.projection.mean) :] for each in (data.catalog, data.pool))
+def _grow_other(
+    old: Evidence, places: Tensor, labels: Tensor, data: TrainingSet[Embedded], embedder: Embedder
+) -> View:
+    catalog, pool = (old.channels(each.summaries) for each in (data.catalog, data.pool))
+    if old.of_names and embedder.reader:
+        pictures = zip(data.catalog.pictures, data.labels.tolist(), strict=True)
+        captions = [caption(each.title or data.classes[index]) for each, index in pictures]
+        catalog = torch.stack(
+            [*map(caption_vectors(captions, embedder.reader.weights).__getitem__, captions)]
+        )
     view = View.of(catalog if old.shift is None else catalog + old.shift, labels, pool, old.projection)
     prior = _with_classes(old.discriminant, places, labels)
-    return replace(view, owners=prior.owners, prior=prior).with_traits(weight=old.weight)
+    view = replace(view, owners=prior.owners, prior=prior, learning=float(not old.of_names))
+    return view.with_traits(weight=old.weight, of_names=old.of_names)
+
+
+def _grow_prints(old: Prints, places: Tensor, labels: Tensor, pictures: list[Picture]) -> Prints:
+    rows = [row for row, each in enumerate(pictures) if each.digest not in old.pictures]
+    new = {pictures[row].digest: keypoints_of(pictures[row]) for row in rows}
+    return Prints.of(old.pictures | new, torch.cat([places[old.owners], labels[rows]]), old.weight)
 
 
 def _grow_whole(
@@ -147,7 +173,7 @@ def _imprint(
     bias[taught] = (levels - weight @ head.center)[taught]
     return replace(head, weight=weight, bias=bias)
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #cec56649
+# %% ../../nbs/internals/recognizer/editing.ipynb #c5432987
 def add_products(
     predictor: Predictor, data: TrainingSet[Embedded], embedder: Embedder
 ) -> tuple[Predictor, Record]:
@@ -166,8 +192,9 @@ def add_products(
     config = replace(predictor.config, balance=0, handicaps=False, path_weight=0)
     view, views = _grow_whole(predictor.whole, places, labels, data, config.new_axes), dict[str, View]()
     for name, kind in predictor.others.items():
-        given = kind, places, labels, data
-        views[name] = _grow_patches(*given, embedder) if kind.of_patches else _grow_other(*given)
+        views[name] = (_grow_patches if kind.of_patches else _grow_other)(
+            kind, places, labels, data, embedder
+        )
     learner = SelfTrainer(
         view, config, views, data.pool.clutter, links=neighboring_frames(data.pool.pictures)
     )
@@ -177,5 +204,6 @@ def add_products(
         name: replace(kind, discriminant=_unsuspected(learner.others[name].discriminant, labels))
         for name, kind in predictor.others.items()
     }
-    grown = replace(predictor, classes=classes, whole=whole, others=others)
+    prints = predictor.prints and _grow_prints(predictor.prints, places, labels, data.catalog.pictures)
+    grown = replace(predictor, classes=classes, whole=whole, others=others, prints=prints)
     return _carried(predictor, grown), record

@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['trace_to_onnx', 'onnx_session', 'export_model']
 
-# %% ../../nbs/internals/recognizer/export.ipynb #82823f5b
+# %% ../../nbs/internals/recognizer/export.ipynb #89c742e5
 import base64
+import copy
 import io
 import json
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,6 +27,7 @@ from torch import Tensor, nn
 
 from ..data.images import Picture
 from ..data.turntable import draw_turntable
+from ..fast.compass import read_compass, tally
 from ..fast.predictor import Prediction, Predictor
 from ..nets.backbones import load_backbone
 from ..nets.embedding import Embedder, _describe
@@ -82,27 +85,58 @@ def _clutter_tensor(picture: Tensor) -> Tensor:
     share = (edges.sum() - edges[2:-2, 2:-2].sum()) / (31**2 - 27**2)
     return ((share - 0.4) / 0.2).clamp(0, 1)
 
-# %% ../../nbs/internals/recognizer/export.ipynb #6f707a16
-class _OnePicture(nn.Module):
-    def __init__(self, predictor: Predictor, embedder: Embedder) -> None:
+# %% ../../nbs/internals/recognizer/export.ipynb #b711572f
+class _Network(nn.Module):
+    """From a square of `(size, size, 3)` floats to its summary and patches, rounded as stored ones are."""
+
+    def __init__(self, embedder: Embedder) -> None:
         super().__init__()
         backbone = load_backbone(embedder.weights, embedder.size)
         if isinstance(vit := backbone.network, ViT):
             side = embedder.size // vit.config.patch_size
             positions = vit._positions(torch.Size([side, side])).detach()
             vit._positions = lambda grid: positions  # type: ignore[method-assign]
-        self.backbone, self.network, self.predictor = backbone, backbone.network, predictor
-        self.stage, self.depth = embedder.patch_stage, len(embedder.widths)
+        self.backbone, self.network = backbone, backbone.network
+        self.stage, self.depth = embedder.patch_stage, embedder.depth
 
-    def forward(self, picture: Tensor) -> tuple[Tensor, Tensor]:
-        square, predictor = _letterbox_tensor(picture, self.backbone.size), self.predictor
-        summaries, patches = _describe(self.backbone, square[None], self.stage, self.depth)
-        summaries, patches = summaries.half().float(), patches.half().float()  # As features are stored.
+    def forward(self, square: Tensor) -> tuple[Tensor, ...]:
+        return tuple(x.half().float() for x in _describe(self.backbone, square[None], self.stage, self.depth))
+
+
+class _OneLook(nn.Module):
+    """One pass over a picture. Its `state` has the votes for each turn, and a 1 for each that was tried."""
+
+    def __init__(self, predictor: Predictor, embedder: Embedder) -> None:
+        super().__init__()
+        self.own, self.reader = _Network(embedder), embedder.reader and _Network(embedder.reader)
+        self.predictor = predictor
+
+    def forward(self, picture: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+        (votes, tried), predictor = state.unbind(), self.predictor
+        square, turn = _letterbox_tensor(picture, self.own.backbone.size), votes.argmax()
+        square = _turned(square, turn)
+        summaries, patches = self.own(square)
+        if self.reader:  # As in `predict`, it sees the picture itself, or else the turned square.
+            first, later = (_letterbox_tensor(x, self.reader.backbone.size) for x in (picture, square))
+            summaries = torch.cat([self.reader(first.where(turn == 0, later))[0], summaries], dim=1)
         by_patches = predictor.read_patches(patches[0]) if predictor.patches else None
         found = predictor.judge(summaries, _clutter_tensor(picture)[None], by_patches)
-        return (found.scores[0] / predictor.temperature).softmax(dim=0), found.excess[0] > 0
 
-# %% ../../nbs/internals/recognizer/export.ipynb #d931512e
+        this = (torch.arange(4) == turn).float()
+        if predictor.compass is not None:
+            votes = tally(votes, read_compass(predictor.compass, summaries[0]) * (1 - tried @ this), turn)
+        again = (votes.argmax() != turn) & (predictor.is_unsure(found)[0] | (tried.sum() > 0))
+        probabilities = (found.scores[0] / predictor.temperature).softmax(dim=0)
+        return again, torch.stack([votes, tried.maximum(this)]), probabilities, found.excess[0] > 0
+
+
+def _turned(square: Tensor, turn: Tensor) -> Tensor:
+    across = square.transpose(0, 1)
+    return torch.stack([square, across.flip(0), square.flip(0, 1), across.flip(1)]).index_select(
+        0, turn[None]
+    )[0]
+
+# %% ../../nbs/internals/recognizer/export.ipynb #0a5310c3
 _MOST_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
 
 
@@ -115,14 +149,19 @@ def _check_size(size: int) -> None:
 
 
 @torch.no_grad()
-def trace_to_onnx(network: nn.Module, example: Tensor, free: dict[int, str]) -> Any:
-    """Return the ONNX model of a network with one input, whose `free` axes may have any length."""
-    network.eval()(example)  # What the predictor works out once, it must work out before it is traced.
+def trace_to_onnx(network: nn.Module, example: Tensor, free: dict[int, str], *fixed: Tensor) -> Any:
+    """Return the ONNX model of a network. The `free` axes of its first input may have any length."""
+    network.eval()(example, *fixed)  # What the predictor works out once, it must work out before the trace.
     logging.disable(logging.WARNING)  # The exporter's remarks are about PyTorch, not about the user's model.
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                network, (example,), dynamic_shapes=[free], opset_version=20, dynamo=True, verbose=False
+                network,
+                (example, *fixed),
+                dynamic_shapes=[free] + [None] * len(fixed),
+                opset_version=20,
+                dynamo=True,
+                verbose=False,
             )
     finally:
         logging.disable(logging.NOTSET)
@@ -142,25 +181,34 @@ def trace_to_onnx(network: nn.Module, example: Tensor, free: dict[int, str]) -> 
 
 
 def _graph(predictor: Predictor, embedder: Embedder) -> bytes:
-    from onnx import TensorProto, helper
+    from onnx import TensorProto, helper, numpy_helper
 
-    example = torch.zeros(50, 70, 3, dtype=torch.uint8)
-    network = _OnePicture(predictor, embedder)
+    example, classes = torch.zeros(50, 70, 3, dtype=torch.uint8), len(predictor.classes)
+    network, value = _OneLook(predictor, embedder), helper.make_tensor_value_info
     _check_size(sum(each.nbytes for each in [*network.parameters(), *_tensors(predictor).values()]))
-    model = trace_to_onnx(network, example, {0: "height", 1: "width"})
-    pictures = helper.make_tensor_value_info("pictures", TensorProto.UINT8, ["n", "height", "width", 3])
-    outputs = [
-        helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["n", len(predictor.classes)]),
-        helper.make_tensor_value_info("known", TensorProto.BOOL, ["n"]),
-    ]
-    scan = helper.make_node(
-        "Scan", ["pictures"], ["probabilities", "known"], body=model.graph, num_scan_inputs=1
-    )
-    model.graph.CopyFrom(helper.make_graph([scan], "recognizer", [pictures], outputs))
+    model = trace_to_onnx(network, example, {0: "height", 1: "width"}, torch.zeros(2, 4))
+
+    def results(prefix: str, *batch: str) -> list[Any]:
+        probabilities = value(f"{prefix}probabilities", TensorProto.FLOAT, [*batch, classes])
+        return [probabilities, value(f"{prefix}known", TensorProto.BOOL, [*batch])]
+
+    picture, state = model.graph.input
+    counters = [value("loop.count", TensorProto.INT64, []), value("loop.again", TensorProto.BOOL, [])]
+    body = copy.deepcopy(model.graph)
+    body.ClearField("input")
+    body.input.extend([*counters, state, *results("loop.")])
+    first = [np.array(5), np.array(True), np.zeros((2, 4), "f"), np.zeros(classes, "f"), np.array(False)]
+    starts = [numpy_helper.from_array(each, f"start.{place}") for place, each in enumerate(first)]
+    ends = ["one.state", "one.probabilities", "one.known"]
+    loop = helper.make_node("Loop", [each.name for each in starts], ends, body=body)
+    one = helper.make_graph([loop], "one picture", [picture], results("one."), starts)
+    scan = helper.make_node("Scan", ["pictures"], ["probabilities", "known"], body=one, num_scan_inputs=1)
+    pictures = value("pictures", TensorProto.UINT8, ["n", "height", "width", 3])
+    model.graph.CopyFrom(helper.make_graph([scan], "recognizer", [pictures], results("", "n")))
     helper.set_model_props(model, {"labels": json.dumps(predictor.classes), "size": str(embedder.size)})
     return bytes(model.SerializeToString())
 
-# %% ../../nbs/internals/recognizer/export.ipynb #c9682be3
+# %% ../../nbs/internals/recognizer/export.ipynb #6ee01cf7
 _SIZES = [(224, 224), (348, 464), (401, 150), (81, 97)]
 _TOLERANCE = 0.3  # Of the logarithm of a probability.
 
@@ -211,6 +259,7 @@ def export_model(model: Model, path: Path) -> float:
     check_output(path, "export")
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise InputError(f'export needs {", ".join(missing)}: install abc-cct with its extra, as ".[onnx]"')
+    prints, model = model.predictor.prints, replace(model, predictor=replace(model.predictor, prints=None))
     in_floats = {key: value for key, value in model.backbone.preprocessing.items() if key != "precision"}
     embedder = replace(model.backbone, preprocessing=in_floats).embedder(None, "cpu", "float32")
     try:
@@ -219,4 +268,8 @@ def export_model(model: Model, path: Path) -> float:
         raise InputError(f"PyTorch cannot export a model with the backbone {model.backbone.name}") from error
     difference = _check(content, model, embedder)
     write_output(path, content, "export")
+    if prints:
+        print(
+            "Left out of the export: the second look at keypoints, which ONNX cannot hold.", file=sys.stderr
+        )
     return difference

@@ -27,7 +27,7 @@ from .storage import Model
 from .thumbnails import illustrated
 from ..runtime.errors import InputError, warn
 
-# %% ../../nbs/internals/recognizer/learning.ipynb #f90cdd5e
+# %% ../../nbs/internals/recognizer/learning.ipynb #5d86091f
 def memory_of(model: Model, command: str) -> Memory:
     """Return the model's memory, or refuse the `command` with the reason that there is none."""
     if model.memory:
@@ -43,7 +43,7 @@ def memory_of(model: Model, command: str) -> Memory:
 
 
 def judge(predictor: Predictor, memory: Memory, photos: Embedded) -> Judgment:
-    """Return the predictor's judgment of remembered `photos`, which is what `predict` would give."""
+    """Return the predictor's judgment of remembered `photos`, as they lie, with their known matches."""
     by_patches, rows = None, photos.clutter.nonzero()[:, 0]
     if predictor.patches and len(rows):
         scored, pictures = predictor.patches.remembered, cluttered(photos)
@@ -57,7 +57,12 @@ def judge(predictor: Predictor, memory: Memory, photos: Embedded) -> Judgment:
             torch.zeros(len(photos), len(predictor.classes)).index_copy_(0, rows, scores),
             torch.zeros(len(photos)).index_copy_(0, rows, suspicions),
         )
-    return predictor.judge(photos.summaries, photos.clutter, by_patches)
+    found = predictor.judge(photos.summaries, photos.clutter, by_patches)
+    if not predictor.prints:
+        return found
+    return predictor.with_inliers(
+        found, memory.matches.table(photos.pictures, predictor.prints, len(predictor.classes))
+    )
 
 
 def believed(predictor: Predictor, memory: Memory) -> dict[str, Label | None]:
@@ -80,7 +85,7 @@ def with_pool(memory: Memory, pool: Embedded) -> Memory:
     """Return the memory with this pool in place of its own."""
     return replace(memory, data=replace(memory.data, pool=pool))
 
-# %% ../../nbs/internals/recognizer/learning.ipynb #ee792343
+# %% ../../nbs/internals/recognizer/learning.ipynb #46dfb10a
 def corrected(predictor: Predictor, memory: Memory) -> Predictor:
     """Return the predictor with the correction that makes it agree with the memory's answers."""
     predictor = replace(predictor, reach=None, correction=None, told=memory.told)
@@ -150,7 +155,7 @@ def refit(model: Model, memory: Memory, embedder: Embedder | None) -> Model:
     """Return the model that a first fit would make of the memory."""
     views = recall(ready := for_fit(memory, embedder), embedder)
     predictor, record = fit_fast(views)
-    has_learned = (record.photos or memory.answers) and model.settings.get("recipe") == "fast"
+    has_learned = (record.photos or memory.answers) and model.settings.get("recipe") != "finetune"
     baseline = catalog_alone(memory) if has_learned else None
     record = _with_earlier(record, model.record, memory) if model.record else record
     shown = [each for each in ready.data.pool.pictures if not is_blank(each)]

@@ -47,7 +47,7 @@ from ..scenes.found import Scene
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../nbs/internals/recognizer/recognizer.ipynb #d3ef7786
+# %% ../../nbs/internals/recognizer/recognizer.ipynb #ffdfa49c
 def _read_pool(pool: Source | None) -> list[Picture]:
     photos = [] if pool is None else read_unlabeled(pool)
     if pool is not None and not photos:
@@ -63,10 +63,10 @@ def _tell_of(catalog: Labeled) -> None:
 class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     """A classifier that learns products from a labeled catalog and an unlabeled pool of photos.
 
-    `recipe` is `fast`, `finetune` or `paper`. `backbone` is a hub repository, a timm model name or a local
-    folder, and `size` the side of the square that it sees; both default to the recipe's. `device` and
-    `precision` say where and how it runs, and are not saved with the model, except that a model which
-    `fast` fitted in `int8` always runs in it.
+    `recipe` is `fast`, `finetune`, `paper`, or `thorough`, which is `fast` with a second model for
+    the products' names. `backbone` is a hub repository, a timm model name or a local folder, and `size` the
+    side of the square that it sees; both default to the recipe's. `device` and `precision` say where and how
+    it runs, and are not saved with the model, except that one fitted in `int8` always runs in it.
 
     `steps`, `learning_rate`, `batch_size` (labeled pictures; three times as many unlabeled ones go with them)
     and `seed` are for the two recipes that train a network. `pretrained` and a named `distance` are for
@@ -135,10 +135,13 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         recipe = Recipe(**self.get_params(deep=False))
         if not recipe.trains and (resume or checkpoint is not None):
             raise InputError(
-                "the fast recipe has no checkpoint to resume: a second run finds its features cached"
+                f"the {self.recipe} recipe has no checkpoint to resume: "
+                "a second run finds its features cached"
             )
         if not recipe.trains and log_dir is not None:
-            raise InputError("the fast recipe trains no network, so it has no curves for a log directory")
+            raise InputError(
+                f"the {self.recipe} recipe trains no network, so it has no curves for a log directory"
+            )
         labeled, photos = read_job(catalog, labels, _read_pool(pool))
         if len({*labeled.labels}) == 1:
             warn(f"the catalog has only one product, {labeled.labels[0]!r}, which every photo will get")
@@ -276,12 +279,14 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
         return export_model(self._fitted(), Path(path).expanduser())
 
     def explain(self, photo: Source) -> "Figure":
-        """Return a figure of one photo, its likeliest products, and the parts of it that speak for each."""
+        """Return a figure of one photo, its likeliest products, and what in it speaks for each."""
         from abc_cct.pages.figures import plot_explanation
 
         if len(pictures := read_unlabeled(photo)) != 1:
             raise InputError(f"explain takes one photo, not {len(pictures)}")
-        return plot_explanation(pictures[0], self._fitted().predictor, self._embedder, self.diagnose())
+        model = self._fitted()
+        catalog = model.memory.data.catalog.pictures if model.memory else []
+        return plot_explanation(pictures[0], model.predictor, self._embedder, self.diagnose(), catalog)
 
     @classmethod
     def load(

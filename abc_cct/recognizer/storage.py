@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECOGNIZER', 'write_memory', 'read_memory', 'Model', 'check_replaceable', 'save_model', 'load_model']
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #926fe827
+# %% ../../nbs/internals/recognizer/storage.ipynb #1f21db08
 import json
 import os
 from collections import defaultdict
@@ -21,7 +21,9 @@ from torch import Tensor
 from ..fast.config import FastConfig
 from ..fast.discriminant import Discriminant
 from ..fast.evidence import Evidence, LinearEvidence
+from ..fast.keypoints import Prints
 from ..fast.lessons import Lessons
+from ..fast.matching import Matches
 from ..fast.memory import Kept, Memory
 from ..fast.predictor import Predictor, grouped, ungrouped
 from ..fast.projection import Projection
@@ -39,7 +41,7 @@ from ..scenes.finder import Finder
 _SETS = ("taught", "passed", "resting", "claimed", "related")
 _PROJECTIONS, _CLUSTERS = ("whole", "gist"), ("counts", "centers", "gists", "scatter")
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #7ae6b662
+# %% ../../nbs/internals/recognizer/storage.ipynb #155c092d
 def _as_tensor(content: bytes) -> Tensor:
     return torch.frombuffer(bytearray(content), dtype=torch.uint8)
 
@@ -48,6 +50,7 @@ def write_memory(memory: Memory, folder: Path) -> bytes:
     """Return the file of a packed memory, for a model in `folder`."""
     both = memory.data.catalog + memory.data.pool
     pictures = [each for each in both.pictures if isinstance(each, Kept)]
+    matches, places = memory.matches, {each.digest: place for place, each in enumerate(pictures)}
 
     def entry(picture: Kept) -> list[object]:
         is_file = Path(picture.name).is_absolute()
@@ -62,6 +65,11 @@ def write_memory(memory: Memory, folder: Path) -> bytes:
         "answers": dict(memory.answers),
         "ruled_out": grouped(memory.ruled_out),
         "shelved": dict(memory.shelved),
+        "inliers": {
+            places[x]: {places[y]: n for y, n in sorted(row.items())} for x, row in matches.inliers.items()
+        },
+        "searched": grouped(matches.searched),
+        "titles": memory.titles,
         "lessons": memory.lessons and memory.lessons.labels,
         **{name: sorted(getattr(memory, name)) for name in _SETS},
     }
@@ -74,6 +82,7 @@ def write_memory(memory: Memory, folder: Path) -> bytes:
         "let_go": torch.tensor(sorted(memory.let_go), dtype=torch.long),
     }
     groups = {"projection": asdict(memory.projection), "tokens": memory.tokens, "copies": memory.copies}
+    groups |= {"keypoints": matches.keypoints, "turns": memory.turns, "captions": memory.captions}
     if lessons := memory.lessons:
         groups |= {name: asdict(getattr(lessons, name)) for name in _PROJECTIONS}
         groups["lessons"] = {name: getattr(lessons, name) for name in _CLUSTERS}
@@ -118,6 +127,8 @@ def read_memory(
         groups[name.partition(".")[0]][name.partition(".")[2]] = each
     sets: dict[str, Any] = {name: frozenset(text[name]) for name in _SETS}
     spaces = (Projection(**groups[name]) for name in _PROJECTIONS)
+    digests = {str(place): each.digest for place, each in enumerate(pictures)}
+    inliers = {digests[x]: {digests[y]: n for y, n in row.items()} for x, row in text["inliers"].items()}
     return Memory(
         TrainingSet(text["classes"], catalog, tensors["labels"], pool, []),
         text["widths"],
@@ -132,15 +143,19 @@ def read_memory(
         lessons=Lessons(next(spaces), next(spaces), text["lessons"], **groups["lessons"])
         if "lessons" in groups
         else None,
+        matches=Matches(groups["keypoints"], inliers, ungrouped(text["searched"])),
+        turns=groups["turns"],
+        titles=text["titles"],
+        captions=groups["captions"],
         **sets,
     )
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #71e1eecd
+# %% ../../nbs/internals/recognizer/storage.ipynb #6b62ae3c
 _Part = TypeVar("_Part")
 RECOGNIZER = Format(
     "recognizer", RECOGNIZER_FORMAT, ("predictor", "network", "baseline", "finder", "record", "memory")
 )
-_TRAITS, _ANSWERS = ("weight", "of_patches", "by_photo"), ("reach", "correction")
+_TRAITS = ("weight", "of_patches", "by_photo", "of_reader", "of_names")
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #64ee2e99
 @dataclass(frozen=True)
@@ -166,10 +181,11 @@ class Model:
                 raise InputError(self.faults[role])
         return self
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #fef02793
+# %% ../../nbs/internals/recognizer/storage.ipynb #b2409900
 def _scalars(predictor: Predictor) -> dict[str, Any]:
     scalars = {name: getattr(predictor, name) for name in ("classes", "temperature", "threshold", "newer")}
     others = {name: {key: getattr(kind, key) for key in _TRAITS} for name, kind in predictor.others.items()}
+    scalars["prints"] = (prints := predictor.prints) and {"digests": prints.digests, "weight": prints.weight}
     return scalars | {"others": others, "config": predictor.config.changes(), "told": grouped(predictor.told)}
 
 
@@ -182,8 +198,14 @@ def _tensors(predictor: Predictor) -> dict[str, Tensor]:
             parts[f"{kind}.projection"] = asdict(evidence.projection)
             parts[f"{kind}.discriminant"] = asdict(evidence.discriminant)
             parts[kind] = {"usual": evidence.usual, "shift": evidence.shift}
+    if prints := predictor.prints:
+        parts["prints"] = {
+            "keypoints": prints.keypoints,
+            "sizes": prints.sizes,
+            "owners": prints.owners.clone(),
+        }
     tensors = {f"{part}.{name}": tensor for part in parts for name, tensor in parts[part].items()}
-    tensors |= {name: getattr(predictor, name) for name in _ANSWERS}
+    tensors |= {name: getattr(predictor, name) for name in ("reach", "correction", "compass")}
     return {name: tensor.contiguous() for name, tensor in tensors.items() if tensor is not None}
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #b92e4c7c
@@ -225,7 +247,7 @@ def save_model(model: Model, folder: Path) -> None:
         contents["memory.safetensors"] = write_memory(model.memory, folder)
     RECOGNIZER.save(folder, header, contents)
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #7309b090
+# %% ../../nbs/internals/recognizer/storage.ipynb #17054ff3
 def _fields(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
@@ -255,6 +277,8 @@ def _predictor(content: bytes, entry: dict[str, Any]) -> Predictor:
         tensors.get("correction"),
         ungrouped(entry["told"]),
         tuple(entry["newer"]),
+        entry["prints"] and Prints(**entry["prints"] | _fields(tensors, "prints.")),
+        tensors.get("compass"),
     )
 
 

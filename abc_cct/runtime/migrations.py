@@ -6,20 +6,20 @@
 __all__ = ['RECOGNIZER_FORMAT', 'COMPARATOR_FORMAT', 'CHECKPOINT_FORMAT', 'current_predictor', 'stored_answers', 'current_memory',
            'current_switches', 'current_checkpoint']
 
-# %% ../../nbs/internals/runtime/migrations.ipynb #ee138881
+# %% ../../nbs/internals/runtime/migrations.ipynb #8257c31d
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
-RECOGNIZER_FORMAT, COMPARATOR_FORMAT, CHECKPOINT_FORMAT = 6, 1, 2
+RECOGNIZER_FORMAT, COMPARATOR_FORMAT, CHECKPOINT_FORMAT = 7, 1, 2
 
-# %% ../../nbs/internals/runtime/migrations.ipynb #b4c1d9ee
+# %% ../../nbs/internals/runtime/migrations.ipynb #5ca8a5bd
 def current_predictor(entry: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     """Return a predictor's entry in `model.json` in the current format, given the predictor's `tensors`."""
     if "others" in entry:
-        return dict(entry)
+        return {"prints": None, **entry}
     weights, by_photo = (
         {"gist": entry.get("gist_weight"), "patches": entry["patch_weight"]},
         entry.get("by_photo", []),
@@ -29,14 +29,14 @@ def current_predictor(entry: Mapping[str, Any], tensors: Mapping[str, Tensor]) -
         for name, weight in weights.items()
         if f"{name}.projection.basis" in tensors
     }
-    return {"told": [], "newer": [], **entry, "others": others, "config": {}}
+    return {"told": [], "newer": [], "prints": None, **entry, "others": others, "config": {}}
 
 
 def stored_answers(header: Mapping[str, Any]) -> list[Any]:
     """Return the answers that a `model.json` of any format holds."""
     return list(header.get("told", []))
 
-# %% ../../nbs/internals/runtime/migrations.ipynb #1b64ca93
+# %% ../../nbs/internals/runtime/migrations.ipynb #4ef4bd97
 def _lessons(predictor: Mapping[str, Tensor], share: float) -> dict[str, Tensor]:
     """Return a memory's tensors for lessons that hold this `share` of what the predictor has learned."""
     back, means = (
@@ -63,6 +63,7 @@ def current_memory(
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Return a memory's `text` and `tensors` in the current format, given those of any `predictor` of it."""
     photos, let_go = text["pictures"][len(tensors["labels"]) :], len(tensors["let_go"])
+    text = {"inliers": {}, "searched": [], "titles": {}} | text
     if "ruled_out" not in text:
         products = sorted({*text["classes"], *text["answers"].values()} - {None})
         denied = [digest for digest, label in text["answers"].items() if label is None]

@@ -31,13 +31,13 @@ def _spans(patches: int) -> list[tuple[slice, slice]]:
         for read, (start, stop) in zip(reads, pairwise(edges), strict=True)
     ]
 
-# %% ../../nbs/internals/scenes/grids.ipynb #a7c08084
+# %% ../../nbs/internals/scenes/grids.ipynb #51b06ef2
 @torch.no_grad()
 def _outputs(tile: Image.Image, embedder: Embedder) -> list[Tensor]:
     backbone, compute = embedder.backbone, embedder.compute
     pixels = torch.from_numpy(np.array(tile)).to(compute.device)[None] / 255
     pixels = (pixels - pixels.new_tensor(backbone.mean)) / pixels.new_tensor(backbone.std)
-    depths = sorted({math.ceil(len(embedder.widths) * quarters / 4) for quarters in (1, 2, 3)})
+    depths = sorted({math.ceil(embedder.depth * quarters / 4) for quarters in (1, 2, 3)})
     try:
         with torch.autocast(compute.device.type, enabled=False), compute.autocast():
             stages = list(islice(backbone.stages(pixels.permute(0, 3, 1, 2)), depths[-1]))
