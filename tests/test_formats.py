@@ -145,7 +145,7 @@ def test_what_a_migration_adds_to_a_job_outlasts_the_next_save(tmp_path):
     assert Checkpoint(Path(path), resume=True).saved_job()["defaults"]["blocks"] == 2
 
 
-@pytest.mark.parametrize("name", ["format_5", "format_6"])
+@pytest.mark.parametrize("name", ["format_5", "format_6", "format_7"])
 def test_later_formats_keep_their_answers_and_lessons(name):
     folder, photos = STORED.with_name(name), STORED.with_name("format_2") / "photos"
     model = Recognizer.load(folder / "recognizer", **EXACT)
@@ -162,10 +162,26 @@ def test_format_6_keeps_its_settings():
     assert Recognizer.load(STORED.with_name("format_6") / "recognizer").config == FastConfig(patch_gain=2.0)
 
 
+def test_format_7_keeps_its_keypoints_and_its_compass():
+    learned = Recognizer.load(STORED.with_name("format_7") / "recognizer")._learned
+    prints, matches = learned.predictor.prints, learned.memory.matches
+    assert all(len(each) > 20 and each.equal(matches.keypoints[key]) for key, each in prints.pictures.items())
+    assert matches.table(learned.memory.data.pool.pictures, prints, 2).max() > 12
+    assert learned.predictor.compass.shape[1] == 4 and learned.memory.turns
+
+
+def test_an_earlier_format_gains_keypoints_from_its_small_pictures():
+    model = Recognizer.load(STORED.with_name("format_6") / "recognizer", **EXACT)
+    assert model._learned.predictor.prints is None
+    model.add([Image.new("RGB", (32, 32), "red")], ["red"])
+    assert model._learned.predictor.prints.sizes.max() > 20
+
+
 def write(folder):
     from abc_cct.data.turntable import draw_turntable
 
     job, decide = draw_turntable(3, views=8, shop=True), {"pool": True, "bursts": False, "strangers": False}
+    decide |= {"keypoints": True, "turns": True}
     model = Recognizer(backbone=STORED.with_name("format_2") / "backbone", size=16, decide=decide, **EXACT)
     model.set_params(config=FastConfig(patch_gain=2.0)).fit(
         job.catalog.pictures, ["007", "thé", "removed"], pool=job.pool.pictures

@@ -24,3 +24,8 @@ def test_the_pool_tells_ten_toy_cows_apart(real_data):
 def test_shop_photos_of_juice(real_data):
     _, with_pool = accuracies(real_data / "splits/grocery-store", lambda label: "Juice" in label)
     assert with_pool >= 0.85
+
+
+def test_covers_on_desks_from_their_scans_alone(real_data):
+    photos = read_labeled(real_data / "covers/pool-truth.csv").take(range(0, 100, 5))
+    assert Recognizer().fit(real_data / "covers/catalog").score(photos) >= 0.9

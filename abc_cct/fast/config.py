@@ -12,7 +12,7 @@ from typing import Any
 
 from ..runtime.errors import InputError, check_whole
 
-# %% ../../nbs/internals/fast/config.ipynb #1c98bccf
+# %% ../../nbs/internals/fast/config.ipynb #9ef3e527
 @dataclass(frozen=True, kw_only=True)
 class FastConfig:
     """The settings of the `fast` recipe. None is negative, and one whose default is whole must be whole."""
@@ -63,11 +63,10 @@ class FastConfig:
     copy_weight: float = 0.3
 
     # The second look: keypoints (3.16) and turns (3.17).
-    sure_lead: float = 6.0  # A known photo whose best logit leads by so much gets none.
-    print_weight: float = 4.0
+    sure_lead: float = 4.0  # A known photo whose best logit leads by so much gets none.
+    print_weight: float = 2.5
     print_alone: float = 6.0  # The same for a model without a pool.
-    print_teaching: float = 3.0  # And in the beliefs of self-training.
-    print_known: float = 0.5  # The share of the evidence that counts toward `known`.
+    print_teaching: float = 5.0  # And in the beliefs of self-training.
     sure_inliers: int = 12
     link_inliers: int = 20
     pool_shortlist: int = 8
@@ -76,6 +75,7 @@ class FastConfig:
     most_for_keypoints: int = 4000
     compass_sample: int = 12  # So many catalog pictures, and as many photos.
     least_reliable: float = 0.7
+    turn_lead: float = 1.0  # Without a pool, a turn must widen the lead by so much.
 
     # The reader of `thorough` (3.18).
     name_weight: float = 2.0

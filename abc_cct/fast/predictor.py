@@ -97,7 +97,7 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/fast/predictor.ipynb #0ca10235
+# %% ../../nbs/internals/fast/predictor.ipynb #269daa9c
 class Judgment(NamedTuple):
     """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes."""
 
@@ -195,17 +195,24 @@ class Predictor:
             )
         return Judgment(scores, score, score - self.threshold)
 
+    def lead(self, found: Judgment) -> Tensor:
+        """Return how far each photo's best logit is ahead of the next."""
+        return margins(found.scores, found.scores.argmax(dim=1)) / self.temperature
+
     def is_unsure(self, found: Judgment) -> Tensor:
         """Return a mask of the photos that get a second look."""
-        lead = margins(found.scores, found.scores.argmax(dim=1)) / self.temperature
-        return (lead < self.config.sure_lead) | (found.excess <= 0)
+        return (self.lead(found) < self.config.sure_lead) | (found.excess <= 0)
+
+    def takes_turn(self, found: Judgment, first_lead: Tensor) -> Tensor:
+        """Return whether a turned photo's judgment stands. With hardly a pool, it must be the clearer one."""
+        return self.lead(found) - first_lead > (self.config.turn_lead if self.threshold is None else -1e9)
 
     def with_inliers(self, found: Judgment, inliers: Tensor) -> Judgment:
         """Return the judgment with the evidence of `(photos, classes)` inliers, for the unsure photos."""
         assert self.prints
         more = self.temperature * self.prints.weight * strength(inliers) * self.is_unsure(found)[:, None]
         scores, before = found.scores + more, self._judgment(found.scores, found.score, 0 * found.score)
-        own = self.config.print_known * more.gather(1, scores.argmax(dim=1, keepdim=True))[:, 0]
+        own = margins(more, scores.argmax(dim=1)).clamp(min=0)  # Print that others share says nothing.
         return self._judgment(scores, found.score + own, found.excess - before.excess)
 
     def first_look(self, photo: Features) -> Judgment:
@@ -226,7 +233,7 @@ class Predictor:
             features = features._replace(clutter=busy)
             looks[turn] = Look(features, turn, first.matches, self.first_look(features))
             votes = tally(votes, read_compass(self.compass, features.summary), torch.tensor(turn))
-        return looks[turn]
+        return looks[turn] if self.takes_turn(looks[turn].found, self.lead(first.found)) else first
 
     def look(self, photo: Picture, features: Features, embedder: Embedder, keep: bool = False) -> Look:
         """Judge a photo by its `features` and, if they leave it unsure, by its keypoints and its turns."""

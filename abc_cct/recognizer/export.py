@@ -85,7 +85,7 @@ def _clutter_tensor(picture: Tensor) -> Tensor:
     share = (edges.sum() - edges[2:-2, 2:-2].sum()) / (31**2 - 27**2)
     return ((share - 0.4) / 0.2).clamp(0, 1)
 
-# %% ../../nbs/internals/recognizer/export.ipynb #b711572f
+# %% ../../nbs/internals/recognizer/export.ipynb #3eb40cdf
 class _Network(nn.Module):
     """From a square of `(size, size, 3)` floats to its summary and patches, rounded as stored ones are."""
 
@@ -104,7 +104,7 @@ class _Network(nn.Module):
 
 
 class _OneLook(nn.Module):
-    """One pass over a picture. Its `state` has the votes for each turn, and a 1 for each that was tried."""
+    """One pass over a picture. Its `state` has each turn's votes, whether it was tried, and its lead."""
 
     def __init__(self, predictor: Predictor, embedder: Embedder) -> None:
         super().__init__()
@@ -112,7 +112,7 @@ class _OneLook(nn.Module):
         self.predictor = predictor
 
     def forward(self, picture: Tensor, state: Tensor) -> tuple[Tensor, ...]:
-        (votes, tried), predictor = state.unbind(), self.predictor
+        (votes, tried, leads), predictor = state.unbind(), self.predictor
         square, turn = _letterbox_tensor(picture, self.own.backbone.size), votes.argmax()
         square = _turned(square, turn)
         summaries, patches = self.own(square)
@@ -125,9 +125,12 @@ class _OneLook(nn.Module):
         this = (torch.arange(4) == turn).float()
         if predictor.compass is not None:
             votes = tally(votes, read_compass(predictor.compass, summaries[0]) * (1 - tried @ this), turn)
+        leads = leads.lerp(predictor.lead(found), this)
+        is_refused = (votes.argmax() == turn) & ~predictor.takes_turn(found, leads[0])[0]
+        votes = torch.eye(4)[0].where(is_refused, votes)
         again = (votes.argmax() != turn) & (predictor.is_unsure(found)[0] | (tried.sum() > 0))
         probabilities = (found.scores[0] / predictor.temperature).softmax(dim=0)
-        return again, torch.stack([votes, tried.maximum(this)]), probabilities, found.excess[0] > 0
+        return again, torch.stack([votes, tried.maximum(this), leads]), probabilities, found.excess[0] > 0
 
 
 def _turned(square: Tensor, turn: Tensor) -> Tensor:
@@ -136,7 +139,7 @@ def _turned(square: Tensor, turn: Tensor) -> Tensor:
         0, turn[None]
     )[0]
 
-# %% ../../nbs/internals/recognizer/export.ipynb #0a5310c3
+# %% ../../nbs/internals/recognizer/export.ipynb #c47f54c1
 _MOST_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
 
 
@@ -186,7 +189,7 @@ def _graph(predictor: Predictor, embedder: Embedder) -> bytes:
     example, classes = torch.zeros(50, 70, 3, dtype=torch.uint8), len(predictor.classes)
     network, value = _OneLook(predictor, embedder), helper.make_tensor_value_info
     _check_size(sum(each.nbytes for each in [*network.parameters(), *_tensors(predictor).values()]))
-    model = trace_to_onnx(network, example, {0: "height", 1: "width"}, torch.zeros(2, 4))
+    model = trace_to_onnx(network, example, {0: "height", 1: "width"}, torch.zeros(3, 4))
 
     def results(prefix: str, *batch: str) -> list[Any]:
         probabilities = value(f"{prefix}probabilities", TensorProto.FLOAT, [*batch, classes])
@@ -197,7 +200,7 @@ def _graph(predictor: Predictor, embedder: Embedder) -> bytes:
     body = copy.deepcopy(model.graph)
     body.ClearField("input")
     body.input.extend([*counters, state, *results("loop.")])
-    first = [np.array(5), np.array(True), np.zeros((2, 4), "f"), np.zeros(classes, "f"), np.array(False)]
+    first = [np.array(6), np.array(True), np.zeros((3, 4), "f"), np.zeros(classes, "f"), np.array(False)]
     starts = [numpy_helper.from_array(each, f"start.{place}") for place, each in enumerate(first)]
     ends = ["one.state", "one.probabilities", "one.known"]
     loop = helper.make_node("Loop", [each.name for each in starts], ends, body=body)

@@ -1,0 +1,138 @@
+"""Keypoints, turns and names, through every way of making, changing and keeping a recognizer."""
+
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+
+from abc_cct import Recognizer
+from abc_cct.data.collections import read_labeled, read_unlabeled
+from abc_cct.data.turntable import draw_desk, draw_turntable
+from abc_cct.fast.config import FastConfig
+from abc_cct.fast.keypoints import Prints
+from abc_cct.recognizer.export import onnx_session
+from abc_cct.runtime.errors import InputError
+
+
+@pytest.fixture(scope="module")
+def desk():
+    return draw_desk(7)
+
+
+@pytest.fixture
+def blind(tiny_vit):
+    """Its backbone is random and never counts as sure, so whatever it gets right is the keypoints' doing."""
+    config = FastConfig(sure_lead=1000, print_alone=100)
+    return lambda **decide: Recognizer(
+        backbone=tiny_vit, size=28, config=config, decide={"turns": False, **decide}
+    )
+
+
+def without_memory(model):
+    model._learned = replace(model._learned, memory=None)
+    return model
+
+
+def test_keypoints_name_what_the_backbone_cannot_and_are_saved(desk, blind, tmp_path):
+    (model := blind().fit(desk.catalog)).save(tmp_path)
+    loaded = Recognizer.load(tmp_path).predict_proba(desk.test.pictures)
+    assert (loaded == model.predict_proba(desk.test.pictures)).all()
+    assert model.score(desk.test) > 0.9 and blind(keypoints=False).fit(desk.catalog).score(desk.test) < 0.5
+
+
+def test_keypoints_teach_the_pool_in_a_fit_and_in_an_update(desk, blind, tmp_path):
+    truth = {each.digest: label for each, label in zip(desk.pool.pictures, desk.pool.labels, strict=True)}
+    fitted = blind(pool=True).fit(desk.catalog, pool=desk.pool.pictures)
+    blind(pool=True).fit(desk.catalog, pool=desk.pool.pictures[:7]).save(tmp_path)
+    with patch.object(Prints, "look", autospec=True, side_effect=Prints.look) as look:
+        updated = Recognizer.load(tmp_path).update(desk.pool.pictures[7:])
+    assert fitted.record_.taught() == updated.record_.taught() == truth
+    assert look.call_count == 7
+
+
+@pytest.mark.parametrize("prepare", [lambda model: model, without_memory], ids=["memory", "no memory"])
+def test_keypoints_follow_add_and_remove(desk, blind, prepare):
+    model = prepare(blind().fit(desk.catalog.take(range(2, 7)))).add(desk.catalog.take([0, 1]))
+    left = desk.test.only({*desk.catalog.labels} - {"card-3"})
+    assert model.remove("card-3").score(left) > 0.9
+    assert desk.catalog.pictures[3].digest not in model._learned.predictor.prints.digests
+
+
+def test_a_sure_photo_gets_no_second_look():
+    job = draw_turntable(3, views=4)
+    model = Recognizer(size=112).fit(job.catalog)
+    with patch("abc_cct.fast.predictor.keypoints_of", side_effect=AssertionError):
+        assert model.predict(job.catalog.pictures).tolist() == job.catalog.labels
+
+
+def test_a_pool_without_print_turns_keypoints_off(tiny_vit):
+    blurs = np.random.default_rng(0).integers(0, 256, (15, 3, 3, 3), np.uint8)
+    pictures = [Image.fromarray(each).resize((64, 64)) for each in blurs]
+    model = Recognizer(backbone=tiny_vit, size=28).fit(pictures[:3], [*"abc"], pool=pictures[3:])
+    assert model.decision_.pool and not model.decision_.keypoints and model._learned.predictor.prints is None
+
+
+@pytest.mark.parametrize("prepare", [lambda model: model, without_memory], ids=["memory", "no memory"])
+def test_explain_draws_the_matches(desk, blind, prepare):
+    figure = prepare(blind().fit(desk.catalog)).explain(desk.test.pictures[0])
+    drawn = next(axes for axes in figure.axes if axes.lines)
+    assert drawn.get_title() == f"card-0: {len(drawn.lines)} keypoints" and len(drawn.lines) > 12
+
+
+def test_an_export_turns_photos_as_the_model_does_and_names_what_it_lacks(tmp_path, capsys):
+    job = draw_turntable(4, views=12)
+    model = Recognizer(size=56).fit(job.catalog, pool=job.pool.pictures)
+    model.export(file := tmp_path / "model.onnx")
+    assert capsys.readouterr().err.count("Left out of the export: the second look at keypoints") == 1
+
+    lying = np.stack([np.rot90(each.decode(), row) for row, each in enumerate(job.test.pictures)])
+    probabilities, _ = onnx_session(file.read_bytes()).run(None, {"pictures": lying})
+    for changes, is_same in [({"prints": None}, True), ({"compass": None}, False)]:
+        model._learned = replace(model._learned, predictor=replace(model._learned.predictor, **changes))
+        assert np.allclose(probabilities, model.predict_proba(list(lying)), atol=0.02) == is_same
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "title"),
+    [
+        ("path,label,description", "a.png,4711,Green tea", "Green tea"),
+        ("Handle,Title,Image Src", "4711,Green tea,a.png", "Green tea"),
+        ("path,label,name,description", "a.png,4711,a.png,Green tea", "Green tea"),
+        ("path,name,description", "a.png,Green tea,Buy two and save", ""),
+        ("path,label", "a.png,4711", ""),
+    ],
+)
+def test_a_table_gives_titles_only_with_its_labels(tmp_path, header, cells, title):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    (table := tmp_path / "catalog.csv").write_text(f"{header}\n{cells}\n")
+    assert read_labeled(table).pictures[0].title == title and read_unlabeled(table)[0].title == ""
+
+
+def test_thorough_reads_titles_and_predicts_without_the_text_model(tmp_path):
+    rows = []
+    for code, color in enumerate(["red", "green", "blue", "yellow", "purple", "black"]):
+        ImageDraw.Draw(image := Image.new("RGB", (64, 64), "white")).ellipse((8, 8, 56, 56), color)
+        image.save(tmp_path / f"{code}.png")
+        rows.append(f"{code}.png,sku-{code},a {color} circle\n")
+    for name, some in [("first", rows[:5]), ("later", rows[5:])]:
+        (tmp_path / f"{name}.csv").write_text("path,label,description\n" + "".join(some))
+    fitted = Recognizer(recipe="thorough", size=56, decide={"turns": False}).fit(tmp_path / "first.csv")
+    fitted.save(tmp_path / "model")
+    assert fitted.decision_.names > 0.8
+
+    with patch("abc_cct.fast.names.embed_texts", side_effect=AssertionError):
+        model, photo = Recognizer.load(tmp_path / "model"), tmp_path / "5.png"
+        assert (model.predict_proba(photo) == fitted.predict_proba(photo)).all()
+        model.remove("sku-0")
+    for each in (model, without_memory(fitted)):
+        names = each.add(tmp_path / "later.csv")._learned.predictor.others["names"].discriminant.means
+        assert each.predict(photo) == ["sku-5"]
+        torch.testing.assert_close(names[-1, 0], model._learned.memory.captions["a photo of a black circle."])
+
+
+def test_fast_refuses_a_weight_for_names(desk):
+    with pytest.raises(InputError, match="choose thorough"):
+        Recognizer(decide={"names": 1}).fit(desk.catalog)
