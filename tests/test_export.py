@@ -30,7 +30,8 @@ def fitted(shop, tiny_vit):
     """Without a pool, each photo weighs its own patches. Two products have a second picture."""
     catalog = shop.catalog + shop.pool.take([0, -1])
     labels = [f"té {label}" for label in catalog.labels]
-    return Recognizer(backbone=tiny_vit, size=56, precision="float32").fit(catalog.pictures, labels)
+    model = Recognizer(backbone=tiny_vit, size=56, precision="float32", decide={"keypoints": False})
+    return model.fit(catalog.pictures, labels)
 
 
 @pytest.fixture(scope="module")

@@ -129,6 +129,7 @@ def test_a_kill_at_any_step_of_saving_leaves_the_old_model_or_the_new(job, model
 def test_an_interrupted_fit_goes_on_from_the_cache(
     job, model, fit, dying, monkeypatch, capfd, number, status
 ):
+    fit = [*fit, "--decide", "turns=no"]  # So that only the given pictures are embedded.
     assert dying(number.value, model.with_name("cache"), *fit)(160) == status
     said = capfd.readouterr().err
     assert "Traceback" not in said and ("stopped" in said) == (status == 130) and products(model, job) == 2

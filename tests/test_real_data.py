@@ -29,3 +29,11 @@ def test_shop_photos_of_juice(real_data):
 def test_covers_on_desks_from_their_scans_alone(real_data):
     photos = read_labeled(real_data / "covers/pool-truth.csv").take(range(0, 100, 5))
     assert Recognizer().fit(real_data / "covers/catalog").score(photos) >= 0.9
+
+
+def test_a_product_that_only_an_answer_names_does_not_take_the_others_photos(real_data):
+    catalog, val = (read_labeled(real_data / f"splits/grocery-store/{x}.csv") for x in ("catalog", "val"))
+    new, old = val.labels[0], {x for x in catalog.labels if "Juice" in x} - {val.labels[0]}
+    model = Recognizer(decide={"keypoints": False, "turns": False}).fit(catalog.only(old))
+    before = model.score(val.only(old))
+    assert model.update(answers={val.pictures[0]: f"new: {new}"}).score(val.only(old)) > before - 0.2 > 0.3

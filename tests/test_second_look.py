@@ -53,6 +53,16 @@ def test_keypoints_teach_the_pool_in_a_fit_and_in_an_update(desk, blind, tmp_pat
     assert look.call_count == 7
 
 
+def test_a_photo_with_a_products_print_is_not_set_aside(desk, blind):
+    pool = [*desk.pool.pictures, Image.new("RGB", (64, 64), "pink")]
+    with (
+        patch("abc_cct.fast.views.related", return_value=torch.zeros(15, dtype=torch.bool)),
+        pytest.warns(UserWarning, match="set aside"),
+    ):
+        record = blind().fit(desk.catalog, pool=pool).record_
+    assert (len(record.photos), len(record.unrelated)) == (14, 1)
+
+
 @pytest.mark.parametrize("prepare", [lambda model: model, without_memory], ids=["memory", "no memory"])
 def test_keypoints_follow_add_and_remove(desk, blind, prepare):
     model = prepare(blind().fit(desk.catalog.take(range(2, 7)))).add(desk.catalog.take([0, 1]))

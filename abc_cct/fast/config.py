@@ -12,7 +12,7 @@ from typing import Any
 
 from ..runtime.errors import InputError, check_whole
 
-# %% ../../nbs/internals/fast/config.ipynb #9ef3e527
+# %% ../../nbs/internals/fast/config.ipynb #cea2a00f
 @dataclass(frozen=True, kw_only=True)
 class FastConfig:
     """The settings of the `fast` recipe. None is negative, and one whose default is whole must be whole."""
@@ -64,9 +64,10 @@ class FastConfig:
 
     # The second look: keypoints (3.16) and turns (3.17).
     sure_lead: float = 4.0  # A known photo whose best logit leads by so much gets none.
-    print_weight: float = 2.5
+    sure_alone: float = 12.0  # The same for keypoints without a pool, where confidence means less.
+    print_weight: float = 2.0
     print_alone: float = 6.0  # The same for a model without a pool.
-    print_teaching: float = 5.0  # And in the beliefs of self-training.
+    print_teaching: float = 4.0  # And in the beliefs of self-training.
     sure_inliers: int = 12
     link_inliers: int = 20
     pool_shortlist: int = 8
@@ -100,6 +101,8 @@ class FastConfig:
     answer_ridge: float = 0.3
     least_reach: float = 0.2
     candidates: int = 2000
+    cover_gist: float = 0.3  # The handicaps of a shop photo that stands for a product among studio pictures.
+    cover_patches: float = 0.1
 
     # The memory, which keeps the larger of these two numbers of photos.
     memory_photos: int = 4000

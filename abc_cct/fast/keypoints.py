@@ -95,10 +95,10 @@ def verify(photo: Unpacked, other: Unpacked) -> Match:
     inliers = agrees[agrees.sum(axis=1).argmax()]
     return Match(here[inliers], there[inliers], factors[inliers].mean())
 
-# %% ../../nbs/3_beyond/16_keypoints.ipynb #27549208
+# %% ../../nbs/3_beyond/16_keypoints.ipynb #6fe56b9b
 def strength(inliers: Tensor) -> Tensor:
     """Return the evidence of so many inliers."""
-    return ((inliers - 3).clamp(min=0) / 8).log1p()
+    return ((inliers - 4).clamp(min=0) / 3).log1p()
 
 # %% ../../nbs/3_beyond/16_keypoints.ipynb #cf2bd099
 class _Index:

@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ['Answer', 'grouped', 'ungrouped', 'Prediction', 'Judgment', 'Look', 'Predictor']
 
-# %% ../../nbs/internals/fast/predictor.ipynb #690ac28c
+# %% ../../nbs/internals/fast/predictor.ipynb #bf1795b8
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from ..data.clips import Clip, read_frames
@@ -97,13 +99,29 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/fast/predictor.ipynb #269daa9c
+# %% ../../nbs/internals/fast/predictor.ipynb #b5cf6a23
 class Judgment(NamedTuple):
     """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes."""
 
     scores: Tensor
     score: Tensor
     excess: Tensor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Held(Picture):
+    """A box that keeps its `crop` for a second look, by which time its photo may have left the memory."""
+
+    inner: Picture
+    crop: list[Image.Image] = field(default_factory=list)
+
+    @cached_property
+    def digest(self) -> str:
+        return self.inner.digest
+
+    def decode(self, at_least: int | None = None) -> Image.Image:
+        self.crop[:] = self.crop or [self.inner.decode()]
+        return self.crop[0]
 
 
 class Look(NamedTuple):
@@ -203,6 +221,10 @@ class Predictor:
         """Return a mask of the photos that get a second look."""
         return (self.lead(found) < self.config.sure_lead) | (found.excess <= 0)
 
+    def _wants_print(self, found: Judgment) -> Tensor:
+        is_alone = self.threshold is None
+        return self.is_unsure(found) | (self.lead(found) < is_alone * self.config.sure_alone)
+
     def takes_turn(self, found: Judgment, first_lead: Tensor) -> Tensor:
         """Return whether a turned photo's judgment stands. With hardly a pool, it must be the clearer one."""
         return self.lead(found) - first_lead > (self.config.turn_lead if self.threshold is None else -1e9)
@@ -210,7 +232,7 @@ class Predictor:
     def with_inliers(self, found: Judgment, inliers: Tensor) -> Judgment:
         """Return the judgment with the evidence of `(photos, classes)` inliers, for the unsure photos."""
         assert self.prints
-        more = self.temperature * self.prints.weight * strength(inliers) * self.is_unsure(found)[:, None]
+        more = self.temperature * self.prints.weight * strength(inliers) * self._wants_print(found)[:, None]
         scores, before = found.scores + more, self._judgment(found.scores, found.score, 0 * found.score)
         own = margins(more, scores.argmax(dim=1)).clamp(min=0)  # Print that others share says nothing.
         return self._judgment(scores, found.score + own, found.excess - before.excess)
@@ -238,16 +260,14 @@ class Predictor:
     def look(self, photo: Picture, features: Features, embedder: Embedder, keep: bool = False) -> Look:
         """Judge a photo by its `features` and, if they leave it unsure, by its keypoints and its turns."""
         look = Look(features, 0, {}, self.first_look(features))
-        if not self.is_unsure(look.found):
-            return look
-        if self.prints:
+        if self.prints and self._wants_print(look.found):
             likeliest = look.found.scores[0].argsort(descending=True)[:3].tolist()
             look = look._replace(
                 matches=self.prints.look(Unpacked.of(keypoints_of(photo, keep=keep)), likeliest)
             )
-        if self.compass is not None:
+        if self.compass is not None and self.is_unsure(look.found):
             look = self._upright(photo, look, embedder, keep)
-        if self.prints:
+        if self.prints and look.matches:
             inliers = self.prints.inliers(look.matches, len(self.classes))
             look = look._replace(found=self.with_inliers(look.found, inliers[None]))
         return look
@@ -290,17 +310,21 @@ class Predictor:
         """Yield each photo's or clip's prediction, or its error. Features are cached only with `keep`."""
 
         def of_still(photo: Picture, features: Features | UnreadablePictureError) -> _Result:
-            if not isinstance(features, Features):
-                return features
             try:
+                if not isinstance(features, Features):
+                    return features
                 return self.prediction(photo.name, self.look(photo, features, embedder, keep).found)
             except UnreadablePictureError as fault:  # A second look reads the file again.
                 return fault
+            finally:
+                if isinstance(photo, _Held):
+                    photo.crop.clear()
 
         def of_stills(stills: Sequence[Picture]) -> Iterator[_Result]:
-            ordered = [stills[row] for row in by_photo(stills)]
+            rows = by_photo(stills)
+            ordered = [_Held(x.name, x.source, inner=x) if (x := stills[row]).box else x for row in rows]
             stream = embedder.stream(ordered, "cluttered" if self.patches else "never", keep=keep)
-            results = {photo: of_still(photo, each) for photo, each in zip(ordered, stream, strict=True)}
-            return map(results.__getitem__, stills)
+            results = {row: of_still(x, each) for row, x, each in zip(rows, ordered, stream, strict=True)}
+            return map(results.__getitem__, range(len(stills)))
 
         return map(self._as_told, photos, _one_result_each(photos, of_stills, self.classes))

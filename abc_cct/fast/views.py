@@ -65,13 +65,33 @@ def whole_view(data: TrainingSet[Embedded], widths: list[int], whiten: bool) -> 
     projection = fit(torch.cat([data.catalog.summaries, data.pool.summaries]), widths)
     return View.of(data.catalog.summaries, data.labels, data.pool.summaries, projection)
 
-# %% ../../nbs/internals/fast/views.ipynb #0961e2b9
+# %% ../../nbs/internals/fast/views.ipynb #b5866eea
+def _with_matched(memory: Memory, counts: Tensor) -> Tensor:
+    """Return the mask of related photos, with those that have a catalog picture's print, however small."""
+    rows, config = (~counts).nonzero()[:, 0].tolist(), memory.config
+    if not (rows and memory.decide.get("keypoints", True)):
+        return counts
+    catalog, counts = memory.learn_keypoints(memory.data.catalog.pictures), counts.clone()
+    for some in (rows[: config.print_sample], rows[: config.most_for_keypoints]):
+        photos = memory.learn_keypoints(memory.data.pool.take(some).pictures)
+        memory.matches.search(photos, catalog, config)
+        best = [max(memory.matches.inliers[photo].get(each, 0) for each in catalog) for photo in photos]
+        counts[some] = torch.tensor(best) >= config.link_inliers
+        if not counts[some].any():
+            break
+    return counts
+
+
 def _sifted(memory: Memory, embedder: Embedder | None) -> tuple[Memory, Decision, list[Picture]]:
     """Return the memory with only its related photos, the decision on the pool, and the other photos."""
     pool, given = memory.data.pool, memory.decide
     if not len(pool):
         return memory, Decision().choosing("pool", False, "there is none", {}), []
-    counts = torch.full((len(pool),), bool(given["pool"])) if "pool" in given else related(memory, embedder)
+    counts = (
+        torch.full((len(pool),), bool(given["pool"]))
+        if "pool" in given
+        else _with_matched(memory, related(memory, embedder))
+    )
     ours, others = (pool.take(mask.nonzero()[:, 0].tolist()) for mask in (counts, ~counts))
     if not len(others):
         reason = "it seems to show the catalog's products"

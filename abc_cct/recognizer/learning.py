@@ -6,7 +6,7 @@
 __all__ = ['memory_of', 'judge', 'believed', 'among', 'with_pool', 'corrected', 'products_of', 'for_fit', 'catalog_alone',
            'refit', 'relearn', 'unseen', 'taking_in', 'add_from_memory', 'remove_from_memory']
 
-# %% ../../nbs/internals/recognizer/learning.ipynb #4f3a915a
+# %% ../../nbs/internals/recognizer/learning.ipynb #ed92a302
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,11 +16,12 @@ import torch
 from ..data.collections import Label, Labeled
 from ..data.images import Picture, UnreadablePictureError
 from ..fast.asking import fit_reach, margins, wanted_changes
+from ..fast.evidence import Evidence
 from ..fast.memory import Memory, cluttered, fingerprint, is_blank
 from ..fast.predictor import Judgment, Predictor
 from ..fast.recipe import fit_fast
 from ..fast.record import Record
-from ..fast.views import recall
+from ..fast.views import Views, recall
 from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
 from .storage import Model
@@ -85,7 +86,7 @@ def with_pool(memory: Memory, pool: Embedded) -> Memory:
     """Return the memory with this pool in place of its own."""
     return replace(memory, data=replace(memory.data, pool=pool))
 
-# %% ../../nbs/internals/recognizer/learning.ipynb #46dfb10a
+# %% ../../nbs/internals/recognizer/learning.ipynb #5e446297
 def corrected(predictor: Predictor, memory: Memory) -> Predictor:
     """Return the predictor with the correction that makes it agree with the memory's answers."""
     predictor = replace(predictor, reach=None, correction=None, told=memory.told)
@@ -146,6 +147,29 @@ def _with_earlier(record: Record, earlier: Record, memory: Memory) -> Record:
     return replace(record, photos=record.photos + let_go, skipped=skipped, thumbnails=thumbnails)
 
 
+def _evened(predictor: Predictor, views: Views) -> Predictor:
+    """Return the predictor in which an answered shop photo does not attract all others from studio pictures.
+
+    A pool would measure these handicaps. Without one, the whole picture says only that it is of a shop.
+    """
+    catalog, config = views.data.catalog, predictor.config
+    is_cover = torch.tensor([each.digest in views.memory.answers for each in catalog.pictures])
+    if views.decision.whiten or is_cover.all() or catalog.clutter[~is_cover].median() > 0:
+        return predictor
+    by_class = torch.ones(len(predictor.classes))
+    by_class.scatter_reduce_(0, views.data.labels, catalog.clutter * is_cover, "amin")
+    whole = predictor.whole
+    assert isinstance(whole, Evidence)
+    means = whole.discriminant.means * (1 - by_class[:, None, None])
+    others = {**predictor.others}
+    for name, kind in others.items():
+        handicap = config.cover_patches if kind.of_patches else config.cover_gist * (not kind.of_names)
+        baseline = kind.discriminant.baseline + handicap * by_class[kind.discriminant.owners]
+        others[name] = replace(kind, discriminant=replace(kind.discriminant, baseline=baseline))
+    whole = replace(whole, discriminant=replace(whole.discriminant, means=means))
+    return replace(predictor, whole=whole, others=others)
+
+
 def catalog_alone(memory: Memory) -> Predictor | None:
     """Return the predictor that the catalog gives without pool and answers, if a catalog is left."""
     return fit_fast(recall(memory.alone(), None))[0] if memory.data.classes else None
@@ -155,6 +179,7 @@ def refit(model: Model, memory: Memory, embedder: Embedder | None) -> Model:
     """Return the model that a first fit would make of the memory."""
     views = recall(ready := for_fit(memory, embedder), embedder)
     predictor, record = fit_fast(views)
+    predictor = _evened(predictor, views)
     has_learned = (record.photos or memory.answers) and model.settings.get("recipe") != "finetune"
     baseline = catalog_alone(memory) if has_learned else None
     record = _with_earlier(record, model.record, memory) if model.record else record
