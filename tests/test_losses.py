@@ -183,13 +183,16 @@ def test_good_photos_are_learned_among_many_unrelated_ones_and_stay_so():
     assert len(model.remove("product-01").record_.photos) == 12
 
 
+BACKBONE_ALONE = {"keypoints": False}  # They would hide the harm that the next two tests look for.
+
+
 def test_a_burst_costs_no_more_than_one_of_its_shots(job):
     photos, rng = sorted((job / "pool").iterdir())[::3], np.random.default_rng(0)
     view = np.asarray(Image.open(job / "test/0003.jpg"))
     burst = [(view + rng.normal(0, 2, view.shape)).clip(0, 255).astype(np.uint8) for _ in range(40)]
     one, thinned, whole = (
-        Recognizer(decide=decide).fit(job / "catalog.csv", pool=photos + burst[:count])
-        for count, decide in [(1, None), (40, None), (40, {"bursts": False})]
+        Recognizer(decide=decide | BACKBONE_ALONE).fit(job / "catalog.csv", pool=photos + burst[:count])
+        for count, decide in [(1, {}), (40, {}), (40, {"bursts": False})]
     )
     scores = [each.score(job / "test.csv") for each in (one, thinned, whole)]
     assert scores[1] >= scores[0] - 0.03 and scores[2] < scores[0] - 0.1
@@ -200,7 +203,8 @@ def test_a_burst_costs_no_more_than_one_of_its_shots(job):
 def test_an_edit_keeps_what_the_photos_outside_the_memory_taught(job, drawn, kind, tmp_path):
     streamed = {"sample_photos": 40, "least_stage": 9} if kind == "streamed" else {}
     config = FastConfig(memory_photos=3, memory_each=1, **streamed)
-    model, test = Recognizer(config=config).fit(job / "catalog.csv", pool=job / "pool"), job / "test.csv"
+    model = Recognizer(config=config, decide=BACKBONE_ALONE).fit(job / "catalog.csv", pool=job / "pool")
+    test = job / "test.csv"
     learned, before = model._learned, model.score(test)
     forgetful = replace(learned, memory=replace(learned.memory, lessons=None))
     model._learned = forgetful if kind == "without lessons" else learned  # As formats 3 and 4 have it.

@@ -18,14 +18,14 @@ def margins(scores: Tensor, labels: Tensor) -> Tensor:
     own = scores.gather(1, labels[:, None])
     return own[:, 0] - scores.scatter(1, labels[:, None], -torch.inf).amax(dim=1).nan_to_num(neginf=0)
 
-# %% ../../nbs/3_beyond/14_questions.ipynb #7c0e2af4
+# %% ../../nbs/3_beyond/14_questions.ipynb #7be80eec
 def _places(lead: Tensor) -> Tensor:
     return ((-lead).argsort(stable=True).argsort() + 1) / len(lead)
 
 
-def doubt(lead: Tensor, lead_by_labels: Tensor) -> Tensor:
+def doubt(lead: Tensor, lead_by_labels: Tensor, gist: float = 0) -> Tensor:
     """Return each photo's doubt, from 0 to 1. It is high if both its margins are among the lowest."""
-    return _places(lead) ** 4 * _places(lead_by_labels) ** 2
+    return _places(lead) ** (4 * (1 - gist) ** 2) * _places(lead_by_labels) ** 2
 
 # %% ../../nbs/3_beyond/14_questions.ipynb #0d068693
 def choose_questions(

@@ -99,13 +99,17 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/fast/predictor.ipynb #b5cf6a23
+# %% ../../nbs/internals/fast/predictor.ipynb #80caca23
 class Judgment(NamedTuple):
-    """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes."""
+    """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes.
+
+    `is_corrected` marks the photos that an answer reaches.
+    """
 
     scores: Tensor
     score: Tensor
     excess: Tensor
+    is_corrected: Tensor = torch.tensor(False)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -193,10 +197,11 @@ class Predictor:
                 suspicion = suspicion.lerp(read[name][1], weight)
             elif not self.others[name].of_names:
                 familiarity = familiarity + weight * (1 - familiarity)
-        score, change = scores.amax(dim=1) * familiarity, 0 * clutter
+        score, change, is_corrected = scores.amax(dim=1) * familiarity, 0 * clutter, clutter < 0
         score = score - 2 * (self.threshold or 0) * (suspicion - self.config.usual_suspicion).clamp(min=0)
         if self.reach is not None and self.correction is not None:
             reach = self.looks(summaries) @ self.reach
+            is_corrected = (reach > self.config.least_reach).any(dim=1)
             scores, change = (
                 scores + spread(reach, self.correction[:, :-1], self.config.least_reach),
                 reach @ self.correction[:, -1],
@@ -204,7 +209,7 @@ class Predictor:
             if self.newer:
                 is_newer = torch.tensor([label in self.newer for label in self.classes])
                 change = change.clamp(min=0).where(is_newer[scores.argmax(dim=1)], change)
-        return self._judgment(scores, score + change, change)
+        return self._judgment(scores, score + change, change)._replace(is_corrected=is_corrected)
 
     def _judgment(self, scores: Tensor, score: Tensor, change: Tensor) -> Judgment:
         if self.threshold is None:
@@ -222,8 +227,9 @@ class Predictor:
         return (self.lead(found) < self.config.sure_lead) | (found.excess <= 0)
 
     def _wants_print(self, found: Judgment) -> Tensor:
-        is_alone = self.threshold is None
-        return self.is_unsure(found) | (self.lead(found) < is_alone * self.config.sure_alone)
+        """A person who overruled the model has seen the print too."""
+        bar = self.config.sure_alone if self.threshold is None else 0
+        return (self.is_unsure(found) | (self.lead(found) < bar)) & ~found.is_corrected
 
     def takes_turn(self, found: Judgment, first_lead: Tensor) -> Tensor:
         """Return whether a turned photo's judgment stands. With hardly a pool, it must be the clearer one."""

@@ -58,7 +58,7 @@ class Question:
         """The likeliest product."""
         return self.likeliest[0]
 
-# %% ../../nbs/internals/pages/questions.ipynb #083891f2
+# %% ../../nbs/internals/pages/questions.ipynb #9a104dad
 def _lead_by_labels(
     predictor: Predictor, memory: Memory, looks: torch.Tensor, guesses: torch.Tensor
 ) -> torch.Tensor:
@@ -79,7 +79,8 @@ def _choose(predictor: Predictor, memory: Memory, count: int) -> list[Question]:
         raise InputError("the model remembers no photos to ask about: give it some with update")
     found, looks = judge(predictor, memory, pool), predictor.looks(pool.summaries)
     guesses = found.scores.argmax(dim=1)
-    doubts = doubt(margins(found.scores, guesses), _lead_by_labels(predictor, memory, looks, guesses))
+    by_labels = _lead_by_labels(predictor, memory, looks, guesses)
+    doubts = doubt(margins(found.scores, guesses), by_labels, predictor.others["gist"].weight)
     asked = torch.tensor(
         [each.digest in memory.answers or each.digest in memory.passed for each in pool.pictures]
     )
