@@ -99,7 +99,7 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/fast/predictor.ipynb #80caca23
+# %% ../../nbs/internals/fast/predictor.ipynb #82011908
 class Judgment(NamedTuple):
     """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes.
 
@@ -240,8 +240,14 @@ class Predictor:
         assert self.prints
         more = self.temperature * self.prints.weight * strength(inliers) * self._wants_print(found)[:, None]
         scores, before = found.scores + more, self._judgment(found.scores, found.score, 0 * found.score)
-        own = margins(more, scores.argmax(dim=1)).clamp(min=0)  # Print that others share says nothing.
-        return self._judgment(scores, found.score + own, found.excess - before.excess)
+        lead = margins(more, best := scores.argmax(dim=1)).clamp(
+            min=0
+        )  # Print that others share says nothing.
+        after = self._judgment(scores, found.score + lead, found.excess - before.excess)
+        is_sure = inliers.gather(1, best[:, None])[:, 0] >= self.config.sure_inliers
+        return Judgment(
+            scores, after.score.where(is_sure, found.score), after.excess.where(is_sure, found.excess)
+        )
 
     def first_look(self, photo: Features) -> Judgment:
         """Return the judgment of one photo's features. No other photo can affect it."""
