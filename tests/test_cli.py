@@ -159,3 +159,12 @@ def test_reproduce_stores_its_rows(cli, tmp_path):
     assert stored["rows"]["shop"]["command"] == "abc-cct reproduce accuracy --scale smoke"
     printed = [line.partition(":")[0] for line in result.out.splitlines()]
     assert printed == [f"{name} (measured)" for name in stored["rows"]]
+
+
+@pytest.mark.parametrize("command", ["predict", "review"])
+def test_a_quick_command_imports_no_slow_library(job, command):
+    arguments = [command, f"{job}/model", *[f"{job}/test/0000.jpg"] * (command == "predict")]
+    code = f"import sys; from abc_cct.cli import main; assert main({arguments}) == 0; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "torch" in imported
+    assert not {"sklearn", "scipy", "torchvision", "timm", "matplotlib", "torch._dynamo"} & {*imported}

@@ -146,7 +146,7 @@ def _prediction_cells(result: "Prediction | InputError") -> list[object]:
     cells += [cell for alternative in result.alternatives for cell in alternative]
     return cells + [""] * (8 - len(cells))
 
-# %% ../../nbs/internals/commands/recognizing.ipynb #22e6d9ba
+# %% ../../nbs/internals/commands/recognizing.ipynb #b657b43f
 @app.command("predict")
 def _predict(
     model: ModelPath,
@@ -157,13 +157,12 @@ def _predict(
     precision: Precision = "auto",
 ) -> None:
     """Label photos, one CSV row each."""
-    from abc_cct.recognizer.recognizer import Recognizer
+    from abc_cct.recognizer.storage import load_model  # A `Recognizer` would wait for scikit-learn.
 
     check_table(output, TABLES["predict"])
     pictures = read_pictures(*photos)
-    results = Recognizer.load(model, backbone=backbone, device=device, precision=precision).recognize(
-        pictures
-    )
+    loaded = load_model(model.expanduser())
+    results = [*loaded.predictor.recognize(pictures, loaded.backbone.embedder(backbone, device, precision))]
     rows = [[each, *_prediction_cells(result)] for each, result in zip(pictures, results, strict=True)]
     write_table(output, TABLES["predict"], rows)
     warn_of_faults(results, *photos)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMPARATOR', 'Match', 'Comparator']
 
-# %% ../../nbs/internals/comparison/comparator.ipynb #e9323eca
+# %% ../../nbs/internals/comparison/comparator.ipynb #3dc2c2dc
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -28,9 +28,10 @@ from ..distances.sets import Distance
 from ..fast.projection import Projection
 from ..learners.training_set import gather_training_set, labeled_stills, stills
 from ..nets.identity import BackboneIdentity
-from ..runtime.bundles import Estimator, Format, stamp_of
+from ..runtime.bundles import Format, stamp_of
 from ..runtime.checkpoints import Checkpoint, checkpoint_at
 from ..runtime.errors import InputError, check_choice, warn
+from ..runtime.estimators import Estimator
 from ..runtime.migrations import COMPARATOR_FORMAT, current_switches
 from ..runtime.progress import logging_to
 

@@ -5,13 +5,12 @@
 # %% auto #0
 __all__ = ['cover', 'Lessons']
 
-# %% ../../nbs/internals/fast/lessons.ipynb #87bb6e5c
+# %% ../../nbs/internals/fast/lessons.ipynb #85a8176d
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from sklearn.cluster import kmeans_plusplus
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -22,9 +21,11 @@ from .predictor import Predictor
 from .projection import Projection
 from ..runtime.devices import in_blocks
 
-# %% ../../nbs/internals/fast/lessons.ipynb #8293d2f9
+# %% ../../nbs/internals/fast/lessons.ipynb #07bd61f2
 def cover(summaries: Tensor, groups: Tensor, most: int) -> Tensor:
     """Return the sorted indices of up to `most` rows, shared among the `groups` and spread within each."""
+    from sklearn.cluster import kmeans_plusplus
+
     sketch = torch.randn(summaries.shape[1], 64, generator=torch.Generator().manual_seed(0))
     scale = summaries[:: len(summaries) // 2000 + 1].float().std(dim=0, correction=0) + 1e-4
     members = sorted(

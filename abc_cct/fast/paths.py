@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['flow', 'path_evidence', 'fit_suspicions']
 
-# %% ../../nbs/3_beyond/08_paths.ipynb #e86f1cf6
+# %% ../../nbs/3_beyond/08_paths.ipynb #8d4c49e3
 import torch
-from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
@@ -16,9 +15,11 @@ from .config import DEFAULTS, FastConfig
 from .discriminant import solve
 from ..runtime.devices import in_blocks
 
-# %% ../../nbs/3_beyond/08_paths.ipynb #5a7c563d
+# %% ../../nbs/3_beyond/08_paths.ipynb #e5270348
 def flow(features: Tensor, seeds: Tensor, neighbors: int, passed_on: float = 0.9) -> Tensor:
     """Return how much of the `(pictures, labels)` `seeds` reaches each picture, given unit `features`."""
+    from scipy import sparse
+
     count, near = len(features), nearest_neighbors(features, neighbors)
     cosines = in_blocks(lambda own, rows: (features[rows] * own[:, None]).sum(dim=2), features, near)
     ends = torch.arange(count).repeat_interleave(near.shape[1]).numpy(), near.flatten().numpy()

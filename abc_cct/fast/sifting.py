@@ -5,12 +5,10 @@
 # %% auto #0
 __all__ = ['nearness', 'like', 'by_patches', 'related', 'near_copies']
 
-# %% ../../nbs/internals/fast/sifting.ipynb #82491da5
+# %% ../../nbs/internals/fast/sifting.ipynb #1d5aba28
 import math
 
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -76,9 +74,12 @@ def _with_neighbors(values: Tensor, neighbors: Tensor) -> Tensor:
     """Return the mean of each photo's value and of the median of its `(photos, count)` neighbors' values."""
     return (values + values[neighbors].quantile(0.5, dim=1)) / 2
 
-# %% ../../nbs/internals/fast/sifting.ipynb #04f66229
+# %% ../../nbs/internals/fast/sifting.ipynb #1b9c2559
 def _leaders(points: Tensor, radius: float) -> Tensor:
     """Return, for each point, the first one that lies within the `radius` and is its own leader."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     near = nearest_neighbors(points, 4)
     is_close = in_blocks(lambda own, rows: (points[rows] - own[:, None]).norm(dim=2) < radius, points, near)
     ends = is_close.nonzero()[:, 0].numpy(), near[is_close].numpy()

@@ -94,7 +94,7 @@ class Block(nn.Module):
         query, key, value = self.split(tokens)
         return self.update(tokens[:, :kept], query[:, :, :kept], key, value)
 
-# %% ../../nbs/2_cct_net/02_vit.ipynb #e8313dfe
+# %% ../../nbs/2_cct_net/02_vit.ipynb #28dd64f4
 class ViT(nn.Module):
     """A vision transformer, from normalized pixels `(batch, 3, rows, columns)` to tokens.
 
@@ -107,7 +107,9 @@ class ViT(nn.Module):
         patches = (config.image_size // config.patch_size) ** 2
         self.to_patches = nn.Conv2d(3, config.width, config.patch_size, stride=config.patch_size)
         self.class_token = nn.Parameter(torch.zeros(1, 1, config.width))
-        self.positions = nn.Parameter(torch.empty(1, 1 + patches, config.width).normal_(std=0.02))
+        self.positions = nn.Parameter(torch.empty(1, 1 + patches, config.width))
+        if not self.positions.is_meta:  # There it would only import PyTorch's compiler, which takes a second.
+            nn.init.normal_(self.positions, std=0.02)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
         self.norm = nn.LayerNorm(config.width, config.norm_eps)
 

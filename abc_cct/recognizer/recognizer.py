@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recognizer']
 
-# %% ../../nbs/internals/recognizer/recognizer.ipynb #41e30838
+# %% ../../nbs/internals/recognizer/recognizer.ipynb #4627e7ba
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -36,10 +36,11 @@ from .metrics import weighted_accuracy
 from .recipes import Recipe
 from .storage import Model, check_replaceable, load_model, save_model
 from .updating import add_to_model, remove_from_model, update_model
-from ..runtime.bundles import Estimator, stamp_of
+from ..runtime.bundles import stamp_of
 from ..runtime.checkpoints import checkpoint_at
 from ..runtime.devices import is_first_process
 from ..runtime.errors import InputError, warn
+from ..runtime.estimators import Estimator
 from ..runtime.progress import logging_to
 from ..scenes.finder import FinderConfig
 from ..scenes.found import Scene

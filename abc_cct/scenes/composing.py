@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['cut_out', 'Boxed', 'compose']
 
-# %% ../../nbs/internals/scenes/composing.ipynb #74e020f6
+# %% ../../nbs/internals/scenes/composing.ipynb #8c2faa97
 import io
 import math
 from collections.abc import Sequence
@@ -16,7 +16,6 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter, ImageOps
-from scipy.ndimage import find_objects
 from torch import Tensor
 
 # %% ../../nbs/internals/scenes/composing.ipynb #0df14035
@@ -172,7 +171,7 @@ def _table(canvas: _Canvas, cutouts: Sequence[Image.Image], size: float) -> None
         x, y = rng.random(2) * (canvas.side - size)
         canvas.put(_facing(rng, cutouts, size), x, y + size, rng.choice([4, 40]), light=1)
 
-# %% ../../nbs/internals/scenes/composing.ipynb #8c0277e4
+# %% ../../nbs/internals/scenes/composing.ipynb #3ebcc80b
 class Boxed(NamedTuple):
     """An image with the `(count, 4)` boxes of its products, and of those that count neither way."""
 
@@ -195,6 +194,8 @@ def _photographed(image: Image.Image, rng: Generator) -> Image.Image:
 
 def compose(cutouts: Sequence[Image.Image], rng: Generator, side: int = 336) -> Boxed:
     """Return a square picture of these products, which are mostly of 45 to 100 pixels, with their boxes."""
+    from scipy.ndimage import find_objects
+
     size = _between(rng, *[(16, 45), (45, 100), (100, 260)][rng.choice(3, p=[0.12, 0.73, 0.15])])
     margin = round(0.15 * side)
     canvas = _Canvas(rng, side + 2 * margin)

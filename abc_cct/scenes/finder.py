@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SURE', 'Finder', 'Photo', 'whole_photos', 'FinderConfig', 'fit_finder']
 
-# %% ../../nbs/internals/scenes/finder.ipynb #14ebc653
+# %% ../../nbs/internals/scenes/finder.ipynb #35cd5778
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +18,6 @@ import safetensors.torch
 import torch
 from PIL import Image
 from torch import Tensor
-from torchvision.ops import box_area, clip_boxes_to_image
 
 from ..data.images import Picture, UnreadablePictureError
 from ..nets.embedding import Embedder
@@ -33,15 +32,19 @@ _CANDIDATE, SURE = 0.35, 0.65  # The least scores of a box that may be a product
 _PRODUCT = 68  # The size of product at which a photo is read.
 _LEAST, _FIRST, _MOST = 196, 400, 2700  # The sizes at which a photo is read. A size is the root of an area.
 
-# %% ../../nbs/internals/scenes/finder.ipynb #261b78d2
+# %% ../../nbs/internals/scenes/finder.ipynb #7dd099b7
 def _zoom_for(image: Image.Image, boxes: Tensor) -> float:
     """Return the zoom that brings the median box to the size that the head likes."""
+    from torchvision.ops import box_area
+
     size, product = math.sqrt(image.width * image.height), float(box_area(boxes).sqrt().median())
     return min(max(_PRODUCT / product, _LEAST / size), _MOST / size, 4)
 
 
 def _explained(look: tuple[Tensor, Tensor]) -> float:
     """Return the area in the boxes, each weighed by how far its score is above a half."""
+    from torchvision.ops import box_area
+
     boxes, scores = look
     return float(box_area(boxes) @ (scores - 0.5).clamp(min=0).square())
 
@@ -56,6 +59,8 @@ class Finder:
     @torch.no_grad()
     def look(self, image: Image.Image, embedder: Embedder, zoom: float) -> tuple[Tensor, Tensor]:
         """Return the candidate boxes at one zoom, in whole pixels of the image, and their falling scores."""
+        from torchvision.ops import clip_boxes_to_image
+
         grid, exact = read_grid(image, embedder, zoom, self.stride)
         logits, boxes = self.head(grid[None])
         scores = logits.sigmoid().flatten()
@@ -115,7 +120,7 @@ def whole_photos(pictures: Sequence[Picture]) -> list[Photo]:
             photo.rows.append(row)
     return list(photos.values())
 
-# %% ../../nbs/internals/scenes/finder.ipynb #6be2e96f
+# %% ../../nbs/internals/scenes/finder.ipynb #863beedf
 @dataclass(frozen=True)
 class FinderConfig:
     """A head is trained for so many `steps` on `composed` pictures, and on at most `real` ones with boxes."""
@@ -155,6 +160,8 @@ def _composed_lessons(
 
 
 def _real_lessons(boxed: Sequence[Picture], embedder: Embedder, stride: int, most: int) -> Iterator[Lesson]:
+    from torchvision.ops import clip_boxes_to_image
+
     photos = whole_photos(boxed)[:most]
     for whole, rows in progress(photos, "Reading boxed photos"):
         with suppress(UnreadablePictureError):

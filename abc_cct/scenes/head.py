@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BoxHead', 'Lesson', 'make_lesson', 'train_head', 'merge']
 
-# %% ../../nbs/3_beyond/15_shelves.ipynb #3c885196
+# %% ../../nbs/3_beyond/15_shelves.ipynb #8f262966
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import box_area, box_iou, nms
 
 from ..runtime.progress import progress
 from .grids import PATCH
@@ -92,8 +91,10 @@ def make_lesson(grid: Tensor, boxes: Tensor, doubtful: Tensor) -> Lesson:
         pull[cells][ours] = (bell * (bell > 0.2) / bell.sum().sqrt())[ours]  # Large boxes have more cells.
     return Lesson(grid, heat, sides, counts, pull)
 
-# %% ../../nbs/3_beyond/15_shelves.ipynb #10730aa5
+# %% ../../nbs/3_beyond/15_shelves.ipynb #74e7ba83
 def _loss(logits: Tensor, boxes: Tensor, lesson: Lesson) -> Tensor:
+    from torchvision.ops import box_area
+
     warm = lesson.pull > 0
     said, true = boxes[warm], (lesson.sides + _centers(*logits.shape[1:]))[warm]
     low, high = torch.minimum(said, true), torch.maximum(said, true)
@@ -142,9 +143,11 @@ def train_head(composed: Sequence[Lesson], real: Sequence[Lesson], steps: int) -
             rates.step()
     return head.eval().requires_grad_(False)
 
-# %% ../../nbs/3_beyond/15_shelves.ipynb #29cadcd9
+# %% ../../nbs/3_beyond/15_shelves.ipynb #efa72d4c
 def merge(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     """Return one box for each group of proposals, with its score, the best first."""
+    from torchvision.ops import box_area, box_iou, nms
+
     best = nms(boxes, scores, 0.4)
     votes = ((box_iou(some, boxes) > 0.6) * scores.square() for some in boxes[best].split(256))
     merged = torch.cat([each @ boxes / each.sum(dim=1, keepdim=True) for each in votes])

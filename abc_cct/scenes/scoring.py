@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Judged', 'PhotoTrial', 'finding_figures', 'format_finding', 'OTHER', 'IGNORE']
 
-# %% ../../nbs/internals/scenes/scoring.ipynb #b09cebda
+# %% ../../nbs/internals/scenes/scoring.ipynb #0a2aec6f
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torchvision.ops import box_area, box_iou
 
 from ..data.annotations import IGNORE, OTHER
 from ..data.collections import Labeled
@@ -23,7 +22,7 @@ from .found import DOUBTFUL, RIGHT, WRONG, Found, Scene, mark
 
 _all_ = ["OTHER", "IGNORE"]
 
-# %% ../../nbs/internals/scenes/scoring.ipynb #1c0cfe86
+# %% ../../nbs/internals/scenes/scoring.ipynb #435b1456
 def _tensor(boxes: Sequence[tuple[int, int, int, int] | None]) -> Tensor:
     return torch.tensor(boxes, dtype=torch.float64).view(-1, 4)
 
@@ -39,6 +38,8 @@ class Judged:
 
 def _judge(finds: Sequence[Found], truth: Labeled, *, names: bool = True) -> Judged:
     """Match the finds with a photo's true boxes. Without `names`, any name is right, also on `_other`."""
+    from torchvision.ops import box_area, box_iou
+
     wanted = truth.only({*truth.labels} - ({IGNORE, OTHER} if names else {IGNORE}))
     finds = sorted(finds, key=lambda each: -each.confidence)
     boxes, labels = _tensor([each.box for each in finds]), np.array([*map(str, wanted.labels)], str)
