@@ -111,8 +111,6 @@ def test_a_model_in_int8_is_read_in_int8_and_exported(shop, tiny_vit, tmp_path):
     loaded, photos = Recognizer.load(tmp_path / "model"), shop.test.pictures
     np.testing.assert_array_equal(loaded.predict_proba(photos[:1]), rounded.predict_proba(photos)[:1])
     assert loaded._fitted().predictor.patches and loaded.export(tmp_path / "model.onnx") < 0.03
-    with pytest.raises(InputError, match="was fitted in precision int8"):
-        Recognizer.load(tmp_path / "model", precision="float32")
 
 
 @pytest.mark.slow

@@ -91,8 +91,11 @@ def test_the_comparator_names_photos_as_it_did():
 def test_an_int8_model_stays_in_int8(monkeypatch):
     monkeypatch.setattr("abc_cct.nets.kernels.cpu_supports", lambda _: False)  # As where it was stored.
     assert_same(results(Recognizer.load(STORED / "int8")), "int8", tolerance=0.05)
-    with pytest.raises(ValueError, match="was fitted in precision int8"):
-        Recognizer.load(STORED / "int8", **EXACT)
+
+
+def test_an_int8_model_opens_on_a_processor_without_int8(monkeypatch):
+    monkeypatch.setattr("torch.backends.mkldnn.is_available", lambda: False)
+    assert_same(results(Recognizer.load(STORED / "int8")), "int8", tolerance=0.05)
 
 
 @pytest.mark.parametrize("kind", TRAINED)

@@ -147,7 +147,7 @@ def _weighed(memory: Memory, whole: View, decision: Decision) -> tuple[dict[str,
         others[name] = view.with_traits(weight=weight, by_photo=given is None and name in ("gist", "patches"))
     return others, decision
 
-# %% ../../nbs/internals/fast/views.ipynb #e16c85c6
+# %% ../../nbs/internals/fast/views.ipynb #c9ce12b1
 def _with_prints(views: Views) -> Views:
     memory, data, config = views.memory, views.data, views.memory.config
     if not memory.decide.get("keypoints", True):
@@ -175,9 +175,9 @@ def _with_prints(views: Views) -> Views:
     hints = torch.zeros(len(data.pool), len(data.classes))
     if photos := [each.digest for each in data.pool.pictures[: len(table)]]:
         links = matches.links(
-            photos, views.whole.tokens[: len(table), 0], table.amax(dim=1) < config.sure_inliers
+            photos, views.whole.tokens[: len(table), 0], table.amax(dim=1) < config.link_inliers
         )
-        hints[: len(table)] = along_chains(strength(table), links, config)
+        hints[: len(table)] = along_chains(strength(table - config.sure_inliers), links, config)
     return replace(views, prints=prints, hints=hints)
 
 # %% ../../nbs/internals/fast/views.ipynb #995da1ef

@@ -5,19 +5,20 @@
 # %% auto #0
 __all__ = ['BackboneIdentity']
 
-# %% ../../nbs/internals/nets/identity.ipynb #8430be92
+# %% ../../nbs/internals/nets/identity.ipynb #51d2d258
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from .embedding import Embedder
+from .kernels import has_onednn
 from .weights import OwnWeights, find_reader, find_weights
 from ..runtime.bundles import Bundle
 from ..runtime.errors import InputError
 from ..runtime.files import relative_path
 
-# %% ../../nbs/internals/nets/identity.ipynb #ba60ac8e
+# %% ../../nbs/internals/nets/identity.ipynb #37a07b6e
 @dataclass(frozen=True)
 class BackboneIdentity:
     """Which backbone a model needs: its `own` weights, a hub's `revision`, or else a local folder.
@@ -50,12 +51,13 @@ class BackboneIdentity:
             raise InputError(f"this model holds its own trained backbone, so it cannot use {elsewhere}")
         name, revision = (elsewhere, None) if elsewhere else (self.name, self.revision)
         size, is_int8 = self.preprocessing.get("size"), self.preprocessing.get("precision") == "int8"
-        if precision != "auto" and is_int8 != (precision == "int8"):
-            fitted = "was" if is_int8 else "was not"
-            raise InputError(f"this model {fitted} fitted in precision int8, so it cannot run in {precision}")
-        precision = "int8" if is_int8 else precision
+        if precision == "int8" and not is_int8:
+            raise InputError("this model was not fitted in precision int8, so it cannot run in int8")
+        if is_int8 and precision == "auto" and str(device) in ("auto", "cpu") and has_onednn():
+            precision = "int8"
         weights = self.own or find_weights(name, revision, new=False)
         embedder = Embedder(weights, size, device, precision, patch_stage=patch_stage)
+        embedder.preprocessing |= {"precision": "int8"} if is_int8 else {}  # Saving here must not forget it.
         if (embedder.weights.digest, embedder.preprocessing) != (self.sha256, self.preprocessing):
             raise InputError(f"backbone {name} is not the one that the model was fitted on, {self.name}")
         return embedder.with_reader(find_reader(self.reader)) if self.reader else embedder

@@ -211,7 +211,7 @@ def _graph(predictor: Predictor, embedder: Embedder) -> bytes:
     helper.set_model_props(model, {"labels": json.dumps(predictor.classes), "size": str(embedder.size)})
     return bytes(model.SerializeToString())
 
-# %% ../../nbs/internals/recognizer/export.ipynb #6ee01cf7
+# %% ../../nbs/internals/recognizer/export.ipynb #20ab131a
 _SIZES = [(224, 224), (348, 464), (401, 150), (81, 97)]
 _TOLERANCE = 0.3  # Of the logarithm of a probability.
 
@@ -263,8 +263,7 @@ def export_model(model: Model, path: Path) -> float:
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise InputError(f'export needs {", ".join(missing)}: install abc-cct with its extra, as ".[onnx]"')
     prints, model = model.predictor.prints, replace(model, predictor=replace(model.predictor, prints=None))
-    in_floats = {key: value for key, value in model.backbone.preprocessing.items() if key != "precision"}
-    embedder = replace(model.backbone, preprocessing=in_floats).embedder(None, "cpu", "float32")
+    embedder = model.backbone.embedder(None, "cpu", "float32")
     try:
         content = _graph(model.predictor, embedder)
     except torch.onnx.OnnxExporterError as error:

@@ -48,7 +48,7 @@ from ..scenes.found import Scene
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../nbs/internals/recognizer/recognizer.ipynb #ffdfa49c
+# %% ../../nbs/internals/recognizer/recognizer.ipynb #18f9d120
 def _read_pool(pool: Source | None) -> list[Picture]:
     photos = [] if pool is None else read_unlabeled(pool)
     if pool is not None and not photos:
@@ -67,7 +67,7 @@ class Recognizer(ClassifierMixin, Estimator[Model]):  # type: ignore[misc]
     `recipe` is `fast`, `finetune`, `paper`, or `thorough`, which is `fast` with a second model for
     the products' names. `backbone` is a hub repository, a timm model name or a local folder, and `size` the
     side of the square that it sees; both default to the recipe's. `device` and `precision` say where and how
-    it runs, and are not saved with the model, except that one fitted in `int8` always runs in it.
+    it runs, and are not saved with the model, except that one fitted in `int8` runs in it where it can.
 
     `steps`, `learning_rate`, `batch_size` (labeled pictures; three times as many unlabeled ones go with them)
     and `seed` are for the two recipes that train a network. `pretrained` and a named `distance` are for
