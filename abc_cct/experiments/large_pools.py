@@ -32,7 +32,7 @@ from ..fast.streaming import split_pool, stream_pool
 from ..fast.views import read_views
 from ..nets.embedding import Embedder, Features
 
-# %% ../../nbs/internals/experiments/large_pools.ipynb #4894beb6
+# %% ../../nbs/internals/experiments/large_pools.ipynb #3151812d
 class _SimulatedEmbedder(Embedder):
     def __init__(self, classes: int) -> None:
         self.widths, self.patch_stage, self.batch_size = [384] * 12, 5, 256
@@ -61,7 +61,9 @@ def _fit_simulated(photos: int, classes: int, **settings: Any) -> Figures:
         _numbered(range(classes, classes + photos)),
     )
     sample, stages = split_pool(catalog, pool, FastConfig(**settings))
-    views = read_views(catalog, sample, embedder, decide={"copies": False, "pool": True})
+    views = read_views(
+        catalog, sample, embedder, decide={"copies": False, "pool": True, "keypoints": False, "turns": False}
+    )
     first, record = fit_fast(views)
     last, record, _ = stream_pool(views, first, record, stages, embedder)
     figures = {"seconds": time.process_time() - began, "photos": len(record.photos), "products": classes}

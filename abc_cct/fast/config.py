@@ -12,7 +12,7 @@ from typing import Any
 
 from ..runtime.errors import InputError, check_whole
 
-# %% ../../nbs/internals/fast/config.ipynb #63408915
+# %% ../../nbs/internals/fast/config.ipynb #8bffc9d6
 @dataclass(frozen=True, kw_only=True)
 class FastConfig:
     """The settings of the `fast` recipe. None is negative, and one whose default is whole must be whole."""
@@ -69,7 +69,6 @@ class FastConfig:
     print_alone: float = 6.0  # The same for a model without a pool.
     print_teaching: float = 4.0  # And in the beliefs of self-training.
     sure_inliers: int = 12
-    untaught_inliers: int = 8
     link_inliers: int = 20
     pool_shortlist: int = 8
     print_sample: int = 32
@@ -138,14 +137,7 @@ class FastConfig:
         return {name: value for name, value in vars(self).items() if value != getattr(FastConfig, name)}
 
 
-_MAY_BE_ZERO = (
-    "half_caution",
-    "frames_reach",
-    "settling_steps",
-    "neighbors",
-    "dense_pool",
-    "untaught_inliers",
-)
+_MAY_BE_ZERO = ("half_caution", "frames_reach", "settling_steps", "neighbors", "dense_pool")
 _SHARES = (
     "shrinkage",
     "balance",
