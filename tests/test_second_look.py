@@ -53,6 +53,14 @@ def test_keypoints_teach_the_pool_in_a_fit_and_in_an_update(desk, blind, tmp_pat
     assert look.call_count == 7
 
 
+def test_a_model_can_be_saved_after_an_update_was_interrupted(desk, blind, tmp_path):
+    model = blind(pool=True).fit(desk.catalog, pool=desk.pool.pictures[:7])
+    with patch("abc_cct.recognizer.learning.fit_fast", side_effect=MemoryError), pytest.raises(MemoryError):
+        model.update(desk.pool.pictures[7:])
+    model.save(tmp_path)
+    assert len(Recognizer.load(tmp_path)._learned.memory.matches.inliers) == 7
+
+
 def test_a_photo_with_a_products_print_is_not_set_aside(desk, blind):
     pool = [*desk.pool.pictures, Image.new("RGB", (64, 64), "pink")]
     with (
@@ -136,7 +144,7 @@ def test_thorough_reads_titles_and_predicts_without_the_text_model(tmp_path):
     with patch("abc_cct.fast.names.embed_texts", side_effect=AssertionError):
         model, photo = Recognizer.load(tmp_path / "model"), tmp_path / "5.png"
         assert (model.predict_proba(photo) == fitted.predict_proba(photo)).all()
-        model.remove("sku-0")
+        assert "a photo of a red circle." not in model.remove("sku-0")._learned.memory.captions
     for each in (model, without_memory(fitted)):
         names = each.add(tmp_path / "later.csv")._learned.predictor.others["names"].discriminant.means
         assert each.predict(photo) == ["sku-5"]

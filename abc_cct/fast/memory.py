@@ -130,7 +130,7 @@ def _joined(old: Embedded, new: Embedded, without: Sequence[Picture] = ()) -> tu
     rows = [row_of[digest] for digest in sorted(row_of.keys() - {each.digest for each in without})]
     return both.take(rows), rows
 
-# %% ../../nbs/internals/fast/memory.ipynb #0769a9a5
+# %% ../../nbs/internals/fast/memory.ipynb #8da1a29a
 @dataclass(frozen=True)
 class Memory:
     """All that a fit reads. The mappings and sets know a picture by its digest.
@@ -300,6 +300,7 @@ class Memory:
         earlier = {each.digest for each in pool.pictures if isinstance(each, Kept)}
         pool = replace(pool, pictures=_named_apart([small[each.digest] for each in pool.pictures], earlier))
         here = {each.digest for each in catalog.pictures + pool.pictures}
+        named = {*self.wording, *(caption(each) for each in self.answers.values() if each is not None)}
         return replace(
             self,
             data=replace(self.data, catalog=catalog, pool=pool, skipped=[]),
@@ -308,6 +309,7 @@ class Memory:
             matches=self.matches.only(here),
             turns={digest: self.turns[digest] for digest in sorted(here & self.turns.keys())},
             titles={digest: self.titles[digest] for digest in sorted(here & self.titles.keys())},
+            captions={text: self.captions[text] for text in sorted(named & self.captions.keys())},
             resting=self.resting & here,
             claimed=self.claimed & here,
             related=self.related & here,

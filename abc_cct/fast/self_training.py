@@ -134,14 +134,14 @@ class _ViewModel:
         found = fit_suspicions(samples, templates, is_seed, model.metric, self._shrinkage, self._config)
         self.discriminant = replace(model, suspicions=found)
 
-# %% ../../nbs/3_beyond/04_self_training.ipynb #53d58eb5
+# %% ../../nbs/3_beyond/04_self_training.ipynb #c01302c4
 class SelfTrainer:
     """A `Learner` that solves a discriminant on frozen features and its own pseudo-labels.
 
     `whole` has the whole-picture features, and `others` any further kinds. Patches need the `clutter` of
     every pool photo. `answers` has a person's label for some photos, by index, with -1 for none of the
     classes. `denied` pairs a photo with each class that a person has ruled out for it, and `links` the
-    neighboring frames of clips. `hints` is further `(pool, classes)` evidence, in logits. `labels` holds
+    neighboring frames of clips. `hints` is the keypoints' evidence for the first photos. `labels` holds
     each pool photo's pseudo-label, or -1.
     """
 
@@ -187,7 +187,8 @@ class SelfTrainer:
     def _hinted(self, evidence: Tensor) -> Tensor:
         if self._hints is None:
             return evidence
-        return evidence.add(self._hints, alpha=self._config.print_teaching * self._config.belief_temperature)
+        weight = self._config.print_teaching * self._config.belief_temperature
+        return evidence.index_add(0, torch.arange(len(self._hints)), self._hints, alpha=weight)
 
     def _with_paths(self, evidence: Tensor) -> Tensor:
         view, (photos, classes) = self._whole.view, evidence.shape

@@ -30,13 +30,13 @@ from ..learners.training_set import TrainingSet, embed_training_set
 from ..nets.embedding import Embedded, Embedder
 from ..runtime.errors import first_few, warn
 
-# %% ../../nbs/internals/fast/views.ipynb #4879374a
+# %% ../../nbs/internals/fast/views.ipynb #474b9143
 @dataclass(frozen=True)
 class Views:
     """A training set as each kind of evidence sees it, with the `decision` on it.
 
     All were made of the `memory`, without its `unrelated` photos and its near `copies`, which map to the
-    photos that stand in for them. `hints` has the evidence of the catalog's `prints` for each photo.
+    photos that stand in for them. `hints` has the evidence of the catalog's `prints` for the first photos.
     """
 
     data: TrainingSet[Embedded]
@@ -147,7 +147,7 @@ def _weighed(memory: Memory, whole: View, decision: Decision) -> tuple[dict[str,
         others[name] = view.with_traits(weight=weight, by_photo=given is None and name in ("gist", "patches"))
     return others, decision
 
-# %% ../../nbs/internals/fast/views.ipynb #c9ce12b1
+# %% ../../nbs/internals/fast/views.ipynb #ea30140b
 def _with_prints(views: Views) -> Views:
     memory, data, config = views.memory, views.data, views.memory.config
     if not memory.decide.get("keypoints", True):
@@ -172,12 +172,13 @@ def _with_prints(views: Views) -> Views:
     for row, label in memory.answered(data)[0].items():
         if row < len(table):
             table[row] = 4 * config.sure_inliers * (torch.arange(len(data.classes)) == label)
-    hints = torch.zeros(len(data.pool), len(data.classes))
-    if photos := [each.digest for each in data.pool.pictures[: len(table)]]:
+    photos = [each.digest for each in data.pool.pictures[: len(table)]]
+    hints = strength(table - config.sure_inliers)
+    if photos:
         links = matches.links(
             photos, views.whole.tokens[: len(table), 0], table.amax(dim=1) < config.link_inliers
         )
-        hints[: len(table)] = along_chains(strength(table - config.sure_inliers), links, config)
+        hints = along_chains(hints, links, config)
     return replace(views, prints=prints, hints=hints)
 
 # %% ../../nbs/internals/fast/views.ipynb #995da1ef

@@ -41,7 +41,7 @@ from ..scenes.finder import Finder
 _SETS = ("taught", "passed", "resting", "claimed", "related")
 _PROJECTIONS, _CLUSTERS = ("whole", "gist"), ("counts", "centers", "gists", "scatter")
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #155c092d
+# %% ../../nbs/internals/recognizer/storage.ipynb #7a5441b0
 def _as_tensor(content: bytes) -> Tensor:
     return torch.frombuffer(bytearray(content), dtype=torch.uint8)
 
@@ -50,7 +50,8 @@ def write_memory(memory: Memory, folder: Path) -> bytes:
     """Return the file of a packed memory, for a model in `folder`."""
     both = memory.data.catalog + memory.data.pool
     pictures = [each for each in both.pictures if isinstance(each, Kept)]
-    matches, places = memory.matches, {each.digest: place for place, each in enumerate(pictures)}
+    places = {each.digest: place for place, each in enumerate(pictures)}
+    matches = memory.matches.only(places)  # An update that was interrupted has matched others too.
 
     def entry(picture: Kept) -> list[object]:
         is_file = Path(picture.name).is_absolute()
