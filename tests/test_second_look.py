@@ -9,10 +9,13 @@ import torch
 from PIL import Image, ImageDraw
 
 from abc_cct import Recognizer
-from abc_cct.data.collections import read_labeled, read_unlabeled
+from abc_cct.data.collections import Labeled, read_labeled, read_unlabeled
+from abc_cct.data.images import Picture
 from abc_cct.data.turntable import draw_desk, draw_turntable
 from abc_cct.fast.config import FastConfig
 from abc_cct.fast.keypoints import Prints
+from abc_cct.fast.views import read_views
+from abc_cct.nets.embedding import Embedder
 from abc_cct.recognizer.export import onnx_session
 from abc_cct.runtime.errors import InputError
 
@@ -51,6 +54,16 @@ def test_keypoints_teach_the_pool_in_a_fit_and_in_an_update(desk, blind, tmp_pat
         updated = Recognizer.load(tmp_path).update(desk.pool.pictures[7:])
     assert fitted.record_.taught() == updated.record_.taught() == truth
     assert look.call_count == 7
+
+
+def test_print_that_products_share_does_not_teach(desk, tiny_vit):
+    twins = [Picture.of(each.decode().point(lambda level: 0.9 * level)) for each in desk.catalog.pictures]
+    flavors = desk.catalog + Labeled(twins, [f"{label} light" for label in desk.catalog.labels])
+    embedder, decide = Embedder(str(tiny_vit), 28), {"pool": True, "turns": False}
+    distinct, shared = (
+        read_views(x, desk.pool.pictures, embedder, decide=decide) for x in (desk.catalog, flavors)
+    )
+    assert distinct.hints.amax(dim=1).min() > 1 and shared.hints is None and shared.prints
 
 
 def test_a_model_can_be_saved_after_an_update_was_interrupted(desk, blind, tmp_path):

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..runtime.errors import InputError, check_whole
 
-# %% ../../nbs/internals/fast/config.ipynb #8bffc9d6
+# %% ../../nbs/internals/fast/config.ipynb #30db1182
 @dataclass(frozen=True, kw_only=True)
 class FastConfig:
     """The settings of the `fast` recipe. None is negative, and one whose default is whole must be whole."""
@@ -69,6 +69,8 @@ class FastConfig:
     print_alone: float = 6.0  # The same for a model without a pool.
     print_teaching: float = 4.0  # And in the beliefs of self-training.
     sure_inliers: int = 12
+    teaching_inliers: int = 16
+    most_shared: float = 1 / 3  # If more of the matched photos match two products, keypoints do not teach.
     link_inliers: int = 20
     pool_shortlist: int = 8
     print_sample: int = 32

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Views', 'whole_view', 'recall', 'read_views']
 
-# %% ../../nbs/internals/fast/views.ipynb #f07c5a55
+# %% ../../nbs/internals/fast/views.ipynb #5f6c7919
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,7 +19,7 @@ from .compass import fit_compass, reliability
 from .config import DEFAULTS, FastConfig
 from .decision import Decision
 from .discriminant import solve
-from .keypoints import Prints, along_chains, strength
+from .keypoints import CHANCE, Prints, along_chains, strength
 from .kinds import KINDS, names_of
 from .memory import Kept, Memory, remember, with_copies
 from .projection import center_summaries, whiten_summaries
@@ -147,7 +147,7 @@ def _weighed(memory: Memory, whole: View, decision: Decision) -> tuple[dict[str,
         others[name] = view.with_traits(weight=weight, by_photo=given is None and name in ("gist", "patches"))
     return others, decision
 
-# %% ../../nbs/internals/fast/views.ipynb #ea30140b
+# %% ../../nbs/internals/fast/views.ipynb #cfb5f8e8
 def _with_prints(views: Views) -> Views:
     memory, data, config = views.memory, views.data, views.memory.config
     if not memory.decide.get("keypoints", True):
@@ -169,11 +169,14 @@ def _with_prints(views: Views) -> Views:
         return views
 
     table = inliers(config.most_for_keypoints)
+    firm = (table > config.teaching_inliers).sum(dim=1)
+    if (firm > 1).sum() > config.most_shared * (firm > 0).sum():
+        return replace(views, prints=prints)
     for row, label in memory.answered(data)[0].items():
         if row < len(table):
             table[row] = 4 * config.sure_inliers * (torch.arange(len(data.classes)) == label)
     photos = [each.digest for each in data.pool.pictures[: len(table)]]
-    hints = strength(table - config.sure_inliers)
+    hints = strength(table + CHANCE - config.teaching_inliers)
     if photos:
         links = matches.links(
             photos, views.whole.tokens[: len(table), 0], table.amax(dim=1) < config.link_inliers
