@@ -99,7 +99,7 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/fast/predictor.ipynb #82011908
+# %% ../../nbs/internals/fast/predictor.ipynb #503db47e
 class Judgment(NamedTuple):
     """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes.
 
@@ -222,14 +222,13 @@ class Predictor:
         """Return how far each photo's best logit is ahead of the next."""
         return margins(found.scores, found.scores.argmax(dim=1)) / self.temperature
 
-    def is_unsure(self, found: Judgment) -> Tensor:
-        """Return a mask of the photos that get a second look."""
-        return (self.lead(found) < self.config.sure_lead) | (found.excess <= 0)
+    def is_unsure(self, found: Judgment, bar: float = 0) -> Tensor:
+        """Return a mask of the photos that get a second look. Where a person has overruled, none does."""
+        is_close = self.lead(found) < max(bar, self.config.sure_lead)
+        return (is_close | (found.excess <= 0)) & ~found.is_corrected
 
     def _wants_print(self, found: Judgment) -> Tensor:
-        """A person who overruled the model has seen the print too."""
-        bar = self.config.sure_alone if self.threshold is None else 0
-        return (self.is_unsure(found) | (self.lead(found) < bar)) & ~found.is_corrected
+        return self.is_unsure(found, self.config.sure_alone if self.threshold is None else 0)
 
     def takes_turn(self, found: Judgment, first_lead: Tensor) -> Tensor:
         """Return whether a turned photo's judgment stands. With hardly a pool, it must be the clearer one."""

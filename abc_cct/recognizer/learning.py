@@ -86,7 +86,7 @@ def with_pool(memory: Memory, pool: Embedded) -> Memory:
     """Return the memory with this pool in place of its own."""
     return replace(memory, data=replace(memory.data, pool=pool))
 
-# %% ../../nbs/internals/recognizer/learning.ipynb #5e446297
+# %% ../../nbs/internals/recognizer/learning.ipynb #27578e60
 def corrected(predictor: Predictor, memory: Memory) -> Predictor:
     """Return the predictor with the correction that makes it agree with the memory's answers."""
     predictor = replace(predictor, reach=None, correction=None, told=memory.told)
@@ -100,7 +100,8 @@ def corrected(predictor: Predictor, memory: Memory) -> Predictor:
         wanted_changes(found.scores, labels.clamp(min=0), memory.config.answer_margin)
         * (labels >= 0)[:, None]
     )
-    of_known = (side * memory.config.clear_of_threshold - found.excess) * (side * found.excess <= 0)
+    clear = memory.config.clear_of_threshold  # Right by a hair would not hold for the next photo.
+    of_known = (side * clear - found.excess) * (side * found.excess < clear / 10)
     guesses = zip(answered.pictures, found.scores.argmax(dim=1).tolist(), strict=True)
     holds = [  # "None of these" says nothing of a newer product.
         predictor.classes[guess] in memory.ruled_out.get(each.digest, index) for each, guess in guesses
