@@ -63,7 +63,7 @@ def test_print_that_products_share_does_not_teach(desk, tiny_vit):
     distinct, shared = (
         read_views(x, desk.pool.pictures, embedder, decide=decide) for x in (desk.catalog, flavors)
     )
-    assert distinct.hints.amax(dim=1).min() > 1 and shared.hints is None and shared.prints
+    assert distinct.hints.amax(dim=1).min() > 1 and shared.hints is None and shared.prints.is_shared
 
 
 def test_a_model_can_be_saved_after_an_update_was_interrupted(desk, blind, tmp_path):

@@ -133,16 +133,20 @@ class _Index:
         leads = np.where(owners == winners, 256, gaps).min(axis=1) - gaps.min(axis=1)
         return np.bincount(winners[:, 0], leads, self._pictures)
 
-# %% ../../nbs/3_beyond/16_keypoints.ipynb #185c6672
+# %% ../../nbs/3_beyond/16_keypoints.ipynb #45a4594e
 @dataclass(frozen=True)
 class Prints:
-    """The `keypoints` of all catalog pictures, in a row. Each has a digest, a count and a class."""
+    """The `keypoints` of all catalog pictures, in a row. Each has a digest, a count and a class.
+
+    Print that `is_shared` among products cannot show that a photo is of a known one.
+    """
 
     digests: Sequence[str]
     keypoints: Tensor
     sizes: Tensor
     owners: Tensor
     weight: float = 1.0
+    is_shared: bool = False
 
     @classmethod
     def of(cls, keypoints: Mapping[str, Tensor], owners: Tensor, weight: float = 1.0) -> "Prints":

@@ -99,7 +99,7 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/fast/predictor.ipynb #503db47e
+# %% ../../nbs/internals/fast/predictor.ipynb #b4d3d595
 class Judgment(NamedTuple):
     """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes.
 
@@ -244,6 +244,7 @@ class Predictor:
         )  # Print that others share says nothing.
         after = self._judgment(scores, found.score + lead, found.excess - before.excess)
         is_sure = inliers.gather(1, best[:, None])[:, 0] >= self.config.sure_inliers
+        is_sure &= not self.prints.is_shared
         return Judgment(
             scores, after.score.where(is_sure, found.score), after.excess.where(is_sure, found.excess)
         )

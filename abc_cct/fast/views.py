@@ -147,7 +147,7 @@ def _weighed(memory: Memory, whole: View, decision: Decision) -> tuple[dict[str,
         others[name] = view.with_traits(weight=weight, by_photo=given is None and name in ("gist", "patches"))
     return others, decision
 
-# %% ../../nbs/internals/fast/views.ipynb #cfb5f8e8
+# %% ../../nbs/internals/fast/views.ipynb #5e917d80
 def _with_prints(views: Views) -> Views:
     memory, data, config = views.memory, views.data, views.memory.config
     if not memory.decide.get("keypoints", True):
@@ -171,7 +171,7 @@ def _with_prints(views: Views) -> Views:
     table = inliers(config.most_for_keypoints)
     firm = (table > config.teaching_inliers).sum(dim=1)
     if (firm > 1).sum() > config.most_shared * (firm > 0).sum():
-        return replace(views, prints=prints)
+        return replace(views, prints=replace(prints, is_shared=True))
     for row, label in memory.answered(data)[0].items():
         if row < len(table):
             table[row] = 4 * config.sure_inliers * (torch.arange(len(data.classes)) == label)

@@ -31,7 +31,7 @@ from ..learners.training_set import TrainingSet
 from ..nets.embedding import Embedded, Embedder
 from ..runtime.errors import InputError, warn
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #42894c8b
+# %% ../../nbs/internals/recognizer/editing.ipynb #be39cfc7
 def _templates_at(old: Discriminant, rows: Tensor) -> Discriminant:
     means, owners, support, baseline = (
         each[rows] for each in (old.means, old.owners, old.support, old.baseline)
@@ -55,7 +55,8 @@ def _keep(evidence: Evidence, kept: Tensor, keeps_axes: bool) -> Evidence:
 def _keep_prints(prints: Prints, kept: Tensor) -> Prints:
     stays = torch.isin(prints.owners, kept)
     keypoints = dict(compress(prints.pictures.items(), stays))
-    return Prints.of(keypoints, torch.searchsorted(kept, prints.owners[stays]), prints.weight)
+    left = Prints.of(keypoints, torch.searchsorted(kept, prints.owners[stays]), prints.weight)
+    return replace(left, is_shared=prints.is_shared)
 
 
 def _carried(old: Predictor, new: Predictor) -> Predictor:
@@ -85,7 +86,7 @@ def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:
     prints = predictor.prints and _keep_prints(predictor.prints, kept)
     return _carried(predictor, replace(predictor, classes=classes, whole=whole, others=others, prints=prints))
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #ccb50afc
+# %% ../../nbs/internals/recognizer/editing.ipynb #7e0f8f26
 def _with_templates(old: Discriminant, places: Tensor, owners: Tensor) -> Discriminant:
     """Return the discriminant with empty templates for `owners` after the old ones."""
     means, extra = pad(old.means, (0, 0, 0, 0, 0, len(owners))), (0, len(owners))
@@ -128,7 +129,8 @@ def _grow_other(
 def _grow_prints(old: Prints, places: Tensor, labels: Tensor, pictures: list[Picture]) -> Prints:
     rows = [row for row, each in enumerate(pictures) if each.digest not in old.pictures]
     new = {pictures[row].digest: keypoints_of(pictures[row]) for row in rows}
-    return Prints.of(old.pictures | new, torch.cat([places[old.owners], labels[rows]]), old.weight)
+    grown = Prints.of(old.pictures | new, torch.cat([places[old.owners], labels[rows]]), old.weight)
+    return replace(grown, is_shared=old.is_shared)
 
 
 def _grow_whole(

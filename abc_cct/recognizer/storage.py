@@ -182,11 +182,12 @@ class Model:
                 raise InputError(self.faults[role])
         return self
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #b2409900
+# %% ../../nbs/internals/recognizer/storage.ipynb #221e2358
 def _scalars(predictor: Predictor) -> dict[str, Any]:
     scalars = {name: getattr(predictor, name) for name in ("classes", "temperature", "threshold", "newer")}
     others = {name: {key: getattr(kind, key) for key in _TRAITS} for name, kind in predictor.others.items()}
-    scalars["prints"] = (prints := predictor.prints) and {"digests": prints.digests, "weight": prints.weight}
+    names = "digests", "weight", "is_shared"
+    scalars["prints"] = predictor.prints and {name: getattr(predictor.prints, name) for name in names}
     return scalars | {"others": others, "config": predictor.config.changes(), "told": grouped(predictor.told)}
 
 
