@@ -5,14 +5,13 @@
 # %% auto #0
 __all__ = ['caption', 'caption_vectors', 'aptness', 'worth', 'are_words']
 
-# %% ../../nbs/3_beyond/18_names.ipynb #98b65e9c
+# %% ../../nbs/3_beyond/18_names.ipynb #e7ca0d12
 import hashlib
 import re
 from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from ..data.collections import Label
 from ..nets.siglip import embed_texts
