@@ -34,20 +34,21 @@ class Kind:
     view: Callable[[Memory], View | None]
     weight: Callable[[float | None, FastConfig], float]
 
-# %% ../../nbs/internals/fast/kinds.ipynb #966f7140
-def _means_view(memory: Memory, channels: slice) -> View:
+# %% ../../nbs/internals/fast/kinds.ipynb #58cb2034
+def _means_view(memory: Memory, channels: slice, kept: Projection | None = None) -> View:
     data, is_alone = memory.data, len(memory.data.classes) == 1
     catalog, pool = (each.summaries[:, channels] for each in (data.catalog, data.pool))
     projection, shift, gap = project_gist(catalog, pool[:0] if is_alone else pool)
-    if memory.lessons and channels.stop is None:
-        projection = memory.lessons.gist
-    view = View.of(catalog + shift, data.labels, pool, projection).with_traits(shift=shift)
+    view = View.of(catalog + shift, data.labels, pool, kept or projection).with_traits(shift=shift)
     return replace(view, learning=1.0 if is_alone else gap, learns_metric=False)
 
 
 def _gist_view(memory: Memory) -> View:
-    earlier = memory.lessons.clusters(memory.data.classes)[1] if memory.lessons else None
-    return replace(_means_view(memory, slice(-memory.widths[-1], None)), earlier=earlier)
+    last_layer, lessons = slice(-memory.widths[-1], None), memory.lessons
+    if not lessons:
+        return _means_view(memory, last_layer)
+    view = _means_view(memory, last_layer, lessons.gist)
+    return replace(view, earlier=lessons.clusters(memory.data.classes)[1])
 
 
 def _gist_weight(trust: float | None, config: FastConfig) -> float:
