@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-import torch
 
 from abc_cct import Recognizer
 from abc_cct.data.images import Picture
 from abc_cct.data.turntable import draw_turntable
-from abc_cct.experiments.speed_embedding import served, time_labels
+from abc_cct.experiments.speed_embedding import served, time_peers
 from abc_cct.nets.backbones import load_backbone
 from abc_cct.nets.vit import ViTConfig
 from abc_cct.nets.weights import random_vit
@@ -115,5 +114,5 @@ def test_a_model_in_int8_is_read_in_int8_and_exported(shop, tiny_vit, tmp_path):
 
 @pytest.mark.slow
 def test_the_benchmark_runs():
-    figures = time_labels("shop", 1, random_vit(ViTConfig(16, 1, 2, 32, 14, 28)), (56, 28))
-    assert figures["onnxruntime_int8_per_second"] > 0 and figures["threads"] == torch.get_num_threads()
+    figures = time_peers(2, random_vit(ViTConfig(16, 1, 2, 32, 14, 28)), 56)
+    assert figures["onnxruntime_int8_per_second"] > 0 and figures["int8_per_second"] > 0

@@ -9,13 +9,16 @@ import torch
 from PIL import Image, ImageDraw
 
 from abc_cct import Recognizer
+from abc_cct.data.clips import write_clip
 from abc_cct.data.collections import Labeled, read_labeled, read_unlabeled
 from abc_cct.data.images import Picture
 from abc_cct.data.turntable import draw_desk, draw_turntable
 from abc_cct.fast.config import FastConfig
 from abc_cct.fast.keypoints import Prints
 from abc_cct.fast.views import read_views
+from abc_cct.learners.training_set import stills
 from abc_cct.nets.embedding import Embedder
+from abc_cct.nets.weights import find_reader
 from abc_cct.recognizer.export import onnx_session
 from abc_cct.runtime.errors import InputError
 
@@ -134,11 +137,16 @@ def test_an_export_turns_photos_as_the_model_does_and_names_what_it_lacks(tmp_pa
         ("path,label,name,description", "a.png,4711,a.png,Green tea", "Green tea"),
         ("path,name,description", "a.png,Green tea,Buy two and save", ""),
         ("path,label", "a.png,4711", ""),
+        ("path,name,description", "a.png,A100,Green tea", "Green tea"),
+        ("path,label,Product Title", "a.png,4711,Cre\u0300me", "Crème"),
+        ("path,label,title,description", "a.png,lime,#N/A,n/a", ""),
+        ("path,label,description", "a.png,lime,front view\nb.png,lemon,front view", ""),
+        ("Handle,Title,Image Src", "4711,Green tea,\n4711,,a.png", "Green tea"),
     ],
 )
 def test_a_table_gives_titles_only_with_its_labels(tmp_path, header, cells, title):
     Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
-    (table := tmp_path / "catalog.csv").write_text(f"{header}\n{cells}\n")
+    (table := tmp_path / "catalog.csv").write_text(f"{header}\n{cells}\n", "utf-8")
     assert read_labeled(table).pictures[0].title == title and read_unlabeled(table)[0].title == ""
 
 
@@ -162,6 +170,44 @@ def test_thorough_reads_titles_and_predicts_without_the_text_model(tmp_path):
         names = each.add(tmp_path / "later.csv")._learned.predictor.others["names"].discriminant.means
         assert each.predict(photo) == ["sku-5"]
         torch.testing.assert_close(names[-1, 0], model._learned.memory.captions["a photo of a black circle."])
+
+    before = fitted._learned.predictor.others["names"].discriminant.means
+    fitted.add([Image.new("RGB", (64, 64), "red")], ["sku-0"])
+    torch.testing.assert_close(fitted._learned.predictor.others["names"].discriminant.means, before)
+
+    (tmp_path / "later.csv").write_text("path,label,title\n5.png,sku-5,a dark disk\n")
+    assert model.add(tmp_path / "later.csv")._learned.memory.wording[-1] == "a photo of a dark disk."
+    (tmp_path / "later.csv").write_bytes(b"path,label,title\n5.png,sku-5,Cr\xe8me\n")
+    with pytest.raises(InputError, match=r"title of 'sku-5'.*UTF-8"):
+        model.add(tmp_path / "later.csv")
+
+
+def test_a_clips_frames_have_its_title(tmp_path):
+    write_clip(tmp_path / "a.mp4", [each.decode() for each in draw_turntable(1, views=4).pool.pictures])
+    (table := tmp_path / "catalog.csv").write_text("path,label,title\na.mp4,4711,Green tea\n")
+    assert {each.title for each in stills(read_labeled(table).pictures)} == {"Green tea"}
+
+
+def test_backbone_and_reader_see_the_same_pixels_of_a_large_jpeg(tiny_vit, tmp_path):
+    draw_desk(2).test.pictures[0].decode().resize((1000, 1000)).save(file := tmp_path / "a.jpg")
+    alone, photo = Embedder(str(tiny_vit), 28), Picture.of(file)
+    alone.summarize([photo])  # The cache now has its features from a smaller decoding.
+    both = alone.with_reader(find_reader())
+    from_file, from_pixels = both.summarize([photo, Picture.of(photo.decode(both.decoded_size))])[0].summaries
+    torch.testing.assert_close(from_file, from_pixels)
+
+
+def test_a_pool_that_lies_every_way_does_not_switch_turning_off():
+    job = draw_turntable(8, views=4)
+    lying = [np.rot90(each.decode(), row) for row, each in enumerate(job.pool.pictures)]
+    assert Recognizer(size=56).fit(job.catalog, pool=lying).decision_.turns
+
+
+def test_no_keypoints_are_kept_against_a_users_wish(desk, blind):
+    model = blind(pool=True, keypoints=False).fit(desk.catalog, pool=desk.pool.pictures)._learned
+    assert not (model.predictor.prints or model.baseline.prints or model.memory.matches.keypoints)
+    memory = blind(pool=True).fit(desk.catalog, pool=desk.pool.pictures).remove("card-3")._learned.memory
+    assert {key for key, each in memory.matches.keypoints.items() if not len(each)} == memory.resting != set()
 
 
 def test_fast_refuses_a_weight_for_names(desk):

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from abc_cct.fast.predictor import Prediction
     from abc_cct.scenes.found import Scene
 
-# %% ../../nbs/internals/commands/recognizing.ipynb #e7233fbb
+# %% ../../nbs/internals/commands/recognizing.ipynb #18223b80
 def _choice(text: str) -> tuple[str, float]:
     name, _, value = text.lower().partition("=")
     try:
@@ -127,10 +127,9 @@ def _fit(
     print(f"Saved {output}: {len(model.classes_)} products, {learned}.")
     if model.decision_:
         print(model.decision_)
-        if recipe == "fast" and labels and not model.decision_.keypoints and are_words([*model.classes_]):
-            print(
-                "These products have names but little print, so try --recipe thorough (a download of 1.5 GB)."
-            )
+        has_no_print = not model.decision_.keypoints and "keypoints" not in (model.decide or {})
+        if recipe == "fast" and (has_no_print or not labels) and are_words([*model.classes_]):
+            print("These products' names may help, so try --recipe thorough (a download of 1.5 GB).")
     if labels and (unseen := sorted({*model.classes_.tolist()} - {*labels})):
         print(f"The pool seems to have no photo of: {first_few(unseen, 10)}")
 

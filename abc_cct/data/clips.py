@@ -180,7 +180,7 @@ def _sharp_and_different(shots: list[_Shot]) -> list[_Shot]:
             kept.append(shot)
     return kept
 
-# %% ../../nbs/internals/data/clips.ipynb #e0d6fc25
+# %% ../../nbs/internals/data/clips.ipynb #da62862e
 @dataclass(frozen=True, eq=False)
 class Frame(Picture):
     """A frame of a clip. It `follows` the chosen frame with that digest, unless it is the first."""
@@ -233,7 +233,11 @@ def as_clip(picture: Picture) -> Picture:
     else:
         is_clip = bool(re.search(r"\.(mp4|m4v|mov|webm|mkv|avi)(\?[^/]*)?$", picture.name, re.I))
     is_plain = type(picture) is Picture and not isinstance(source, Image.Image)
-    return Clip(picture.name, source, picture.angles, picture.box) if is_clip and is_plain else picture
+    return (
+        Clip(picture.name, source, picture.angles, picture.box, title=picture.title)
+        if is_clip and is_plain
+        else picture
+    )
 
 
 def read_frames(
@@ -258,7 +262,7 @@ def read_frames(
         frames[clip], follows = [], None
         for time in moments:
             name, source = f"{clip.name}#t={round(time, 3)}", Zipped(archive, next(entries))
-            frames[clip].append(Frame(name, source, box=clip.box, follows=follows))
+            frames[clip].append(Frame(name, source, box=clip.box, follows=follows, title=clip.title))
             follows = frames[clip][-1].digest
     return frames, faults
 

@@ -6,15 +6,16 @@
 __all__ = ['UNSHOWN', 'TABLE_SUFFIXES', 'PATH_COLUMNS', 'LABEL_COLUMNS', 'guarded', 'check_cell', 'Table', 'parse_table',
            'open_table', 'Row', 'box_columns', 'unread_boxes', 'label_columns', 'manifest_rows', 'format_csv']
 
-# %% ../../nbs/internals/data/tables.ipynb #610d8a35
+# %% ../../nbs/internals/data/tables.ipynb #2004c630
 import csv
 import io
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import chain, islice, pairwise, repeat
 from pathlib import Path
@@ -252,12 +253,12 @@ def open_table(name: str, file: File, wanted: Sequence[str], *, glance: bool = F
     whole_lines = text.rpartition("\n")[0] if len(content) == most else text
     return parse_table(name, whole_lines or text, wanted)
 
-# %% ../../nbs/internals/data/tables.ipynb #3520097a
+# %% ../../nbs/internals/data/tables.ipynb #1f8b6f8a
 _SHOPS = ("image_src", "images")
 _FILES = ("path", "file_name", "filename", "file", "filepath", "file_path", "image_path", "image_name")
 PATH_COLUMNS = (*_FILES, *_SHOPS, "image", "image_url", "img", "picture", "photo", "image_id", "id")
 LABEL_COLUMNS = ("label", "labels", "class", "class_name", "target")
-_TITLE_COLUMNS = ("title", "product_name", "name", "description")
+_TITLE_COLUMNS = ("title", "product_title", "product_name", "name", "description")
 _NAME_COLUMNS = ("product", "product_name", "handle", "name", "title", "sku", "category")
 
 
@@ -317,7 +318,7 @@ def _box(record: dict[str, str], columns: list[str], where: str) -> tuple[int, i
         x, y = x - right / 2, y - bottom / 2
     return round(x), round(y), round(right + x * is_sized), round(bottom + y * is_sized)
 
-# %% ../../nbs/internals/data/tables.ipynb #54fa25d1
+# %% ../../nbs/internals/data/tables.ipynb #49168eb6
 _NO_LABEL = re.compile(
     r"\W*\d+[.,]\d\d?\W*|\d{4}-\d\d-\d\d.*|train(ing)?|val(id|idation)?|test|.*://.*", re.I
 )
@@ -359,6 +360,21 @@ def _label(table: Table, record: dict[str, str], columns: list[str], where: str)
     return "".join(marked)
 
 
+def _titles(records: list[dict[str, str]], labels: list[str]) -> dict[str, str]:
+    """Return each product's first title. A text that most products share, as "front view", is none."""
+    titles, count = dict[str, str](), len({*labels})
+    for column in _TITLE_COLUMNS:
+        texts = dict[str, str]()
+        for record, label in zip(records, labels, strict=True):
+            text = normalize("NFC", record.get(column, ""))
+            has_word = re.search(r"[^\W\d_]{3}|[^\0-\x7f]", text)
+            if has_word and not (is_picture(text) or text in _ERRORS):
+                texts.setdefault(label, text)
+        shared = {text for text, times in Counter(texts.values()).items() if times > max(1, count / 2)}
+        titles = {label: text for label, text in texts.items() if text not in shared} | titles
+    return {label: title for label, title in titles.items() if title != label}
+
+
 def manifest_rows(table: Table, *, labeled: bool) -> list[Row]:
     """Return a table's rows, with their paths as written. Labels are read only if it is `labeled`."""
     paths, boxes = table.column(*PATH_COLUMNS) or "path", box_columns(table)
@@ -368,23 +384,21 @@ def manifest_rows(table: Table, *, labeled: bool) -> list[Row]:
         )
     labels = (label_columns(table) or ["label"]) if labeled else []
     present = filter(table.column, ["azimuth", "elevation", *boxes])
-    records, rows, products = [*table.records(paths, *labels, *present)], [], set()
+    records, rows, products = [*table.records(paths, *labels, *present)], [], []
     for where, record in records:
         if record.get("elevation") and not record.get("azimuth"):
             warn(f"{table.name}: an elevation without an azimuth is not used")
         if not record[paths] and paths not in _SHOPS:
             raise InputError(f"{where}: the path is blank")
-        products.add(label := normalize("NFC", _label(table, record, labels, where)))
+        products.append(label := normalize("NFC", _label(table, record, labels, where)))
         turn = _number(record, "azimuth", where), _number(record, "elevation", where)
         angles = turn if record.get("azimuth") else None
         several = re.split(r",\s*", record[paths]) if paths == "images" else [record[paths]]
-        titles = (record.get(column, "") for column in _TITLE_COLUMNS if labeled)
-        title = next((each for each in titles if each and not is_picture(each)), "")
-        title = "" if title in map(record.get, labels) else legible(title)
-        rows += [Row(path, label, angles, _box(record, boxes, where), title) for path in several if path]
-    if without := sorted(products - {"", *(row.label for row in rows)}):
+        rows += [Row(path, label, angles, _box(record, boxes, where)) for path in several if path]
+    if without := sorted({*products} - {"", *(row.label for row in rows)}):
         warn(f"{table.name} gives no picture of {first_few(without, 10)}")
-    return rows
+    titles = _titles([record for _, record in records], products) if labeled else {}
+    return [replace(row, title=titles.get(row.label, "")) for row in rows]
 
 
 def format_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Experiment', 'find_experiment']
 
-# %% ../../nbs/internals/experiments/named.ipynb #1aa8f8cc
+# %% ../../nbs/internals/experiments/named.ipynb #cf3a8c10
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,6 +28,7 @@ from abc_cct.experiments import (
     peers,
     recipes,
     speed,
+    speed_commands,
 )
 from .abc_runs import SOURCES
 from .harness import Rows
@@ -36,7 +37,7 @@ from .scales import Scale
 from .summaries import Results
 from ..runtime.errors import InputError, check_choice
 
-# %% ../../nbs/internals/experiments/named.ipynb #8adf6696
+# %% ../../nbs/internals/experiments/named.ipynb #a0424b5c
 _GPU = "one H100"
 
 
@@ -124,6 +125,7 @@ _EXPERIMENTS = {
     "finding": Experiment(finding.rows, "finding", summary=finding.format_results),
     "joining": Experiment(joining.rows, "joining", summary=joining.format_results),
     "evidence": Experiment(evidence.rows, "evidence", summary=evidence.format_results),
+    "commands": Experiment(speed_commands.rows, "commands", summary=speed_commands.format_results),
 }
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['rows', 'format_results']
 
-# %% ../../nbs/internals/experiments/speed.ipynb #6a9291f8
+# %% ../../nbs/internals/experiments/speed.ipynb #87706d37
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,13 +17,12 @@ from ..comparison.translate import CONFIGS
 from .harness import Figures, Rows, grid, markdown_table
 from abc_cct.experiments.speed_embedding import (
     DATA_SETS,
-    SMALL,
     export_agreement,
     int8_cost,
     precision_cost,
     time_decoding,
     time_embedding,
-    time_labels,
+    time_peers,
     time_precision,
 )
 from abc_cct.experiments.speed_fitting import (
@@ -34,7 +33,6 @@ from abc_cct.experiments.speed_fitting import (
     time_pool_size,
     time_sharding,
     time_small_ranking,
-    time_start,
 )
 from abc_cct.experiments.speed_training import (
     cct_rates,
@@ -52,14 +50,14 @@ from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import choose_compute
 from ..runtime.errors import InputError
 
-# %% ../../nbs/internals/experiments/speed.ipynb #0818fc4d
+# %% ../../nbs/internals/experiments/speed.ipynb #eb93c89d
 _SENSITIVE = ["eth80", "eth80/side", "eth80/mixed angles", "eth80/skewed", "eth80/absent", "grocery-store"]
 
 
 def _serving_rows() -> Rows:
     return {
-        "labels": partial(time_labels, "eth80", 2),
-        **grid(int8_cost, "int8 at {size}: {case}", size=[SMALL, 224], case=DATA_SETS),
+        "peers": partial(time_peers, 16),
+        **grid(int8_cost, "int8: {case}", case=DATA_SETS),
         **grid(export_agreement, "export: {case}", case=["eth80", "grocery-store"]),
     }
 
@@ -92,7 +90,6 @@ def _laptop_rows(small: bool) -> Rows:
         **({} if small else grid(count_dispatched, "dispatched: {method}", method=["FixMatch", "CCT-Net"])),
         "naming": partial(time_naming, *pairs),
         "shortlist's cost": partial(shortlist_cost, *pairs, 5 if small else 500),
-        "start": time_start,
         "fit": partial(time_fit_twice, None if small else "eth80"),
         "sharding": partial(time_sharding, None if small else "eth80"),
     }
@@ -153,7 +150,7 @@ class _Line:
         met = value >= bound if self.least else value <= bound
         return [self.title, self.style.format(value), target, "met" if met else "**missed**"]
 
-# %% ../../nbs/internals/experiments/speed.ipynb #aa402a39
+# %% ../../nbs/internals/experiments/speed.ipynb #317e6fba
 _TIMES, _SHARE, _RATE = "{:.3g}x", "{:.0%}", "{:.0f}"
 _SECONDS, _GB, _POINTS = "{:.1f} s", "{:.1f} GB", "{:.2f} points"
 
@@ -194,39 +191,25 @@ _CONTENDERS = {
     "onnxruntime": "ONNX Runtime",
     "onnxruntime_int8": "ONNX Runtime in its own int8",
     "openvino": "OpenVINO",
-    "ours": "ours by default",
     "int8": "ours in int8",
 }
 _SERVING = {
-    "labels": [
+    "peers": [
         _Line(
-            "From files to labels: `transformers`, a second", lambda r: r.transformers_per_second, "{:.1f}"
+            "From files to features: `transformers`, a second", lambda r: r.transformers_per_second, "{:.1f}"
         ),
         *(
             _Line(f"{title} beside it", _beside(name, "transformers"), _TIMES)
             for name, title in _CONTENDERS.items()
         ),
-        _Line(
-            f"ours in int8 at {SMALL} pixels beside it",
-            _beside("int8_small", "transformers"),
-            _TIMES,
-            least=3,
-        ),
-        _Line("and beside ONNX Runtime", _beside("int8_small", "onnxruntime"), _TIMES, least=1),
-        _Line("One photo from a loaded model", lambda r: 1000 * r.one_photo["ours"], "{:.0f} ms"),
-        _Line("in int8", lambda r: 1000 * r.one_photo["int8"], "{:.0f} ms"),
-        _Line("from a cold command", lambda r: r.cold_seconds, _SECONDS),
+        _Line("ours by default beside it", _beside("ours", "transformers"), _TIMES, least=2),
+        _Line("and beside ONNX Runtime", _beside("ours", "onnxruntime"), _TIMES, least=1),
+        _Line("and beside OpenVINO", _beside("ours", "openvino"), _TIMES, least=1),
     ],
     **{
-        f"int8 at {size}: {name}": [
-            _Line(
-                f"Accuracy lost to int8 at {size}: {name}",
-                lambda r: 100 * (r.float32 - r.int8),
-                _POINTS,
-                most=0.5,
-            )
+        f"int8: {name}": [
+            _Line(f"Accuracy lost to int8: {name}", lambda r: 100 * (r.float32 - r.int8), _POINTS, most=0.5)
         ]
-        for size in (SMALL, 224)
         for name in DATA_SETS
     },
     **{
@@ -259,7 +242,7 @@ _RANKING = {
     ],
 }
 
-# %% ../../nbs/internals/experiments/speed.ipynb #dd825955
+# %% ../../nbs/internals/experiments/speed.ipynb #395ea2a8
 def _step_lines(network: str) -> list[_Line]:
     return [
         _Line(
@@ -303,15 +286,6 @@ _FITTING = {
     ],
     "catalog size": [
         _Line("The time of `predict`, large catalog beside small", lambda r: r.ratio, _TIMES, most=2)
-    ],
-    "start": [
-        _Line(
-            "The time of `--help` beside `import torch`",
-            lambda r: r.help_seconds / r.torch_seconds,
-            _SHARE,
-            most=0.25,
-        ),
-        _Line("of a usage error", lambda r: r.usage_error_seconds / r.torch_seconds, _SHARE, most=0.25),
     ],
 }
 _TRAINING = {

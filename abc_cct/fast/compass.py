@@ -5,18 +5,20 @@
 # %% auto #0
 __all__ = ['turned', 'fit_compass', 'read_compass', 'tally', 'reliability']
 
-# %% ../../nbs/3_beyond/17_compass.ipynb #a8b84492
+# %% ../../nbs/3_beyond/17_compass.ipynb #cc2523c9
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ..data.images import Picture, letterbox
+from ..nets.embedding import Embedder
 
-# %% ../../nbs/3_beyond/17_compass.ipynb #c16b34c6
-def turned(picture: Picture, turn: int, size: int) -> Picture:
+# %% ../../nbs/3_beyond/17_compass.ipynb #6912a9f5
+def turned(picture: Picture, turn: int, embedder: Embedder) -> Picture:
     """Return the square that a backbone sees of the picture, after so many quarter turns counterclockwise."""
-    return Picture.of(np.rot90(letterbox(picture.decode(at_least=size), size), turn), picture.name)
+    square = letterbox(picture.decode(at_least=embedder.decoded_size), embedder.size)
+    return Picture.of(np.rot90(square, turn), picture.name)
 
 # %% ../../nbs/3_beyond/17_compass.ipynb #0d6e8362
 def fit_compass(summaries: Tensor) -> Tensor:

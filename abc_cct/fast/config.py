@@ -12,7 +12,7 @@ from typing import Any
 
 from ..runtime.errors import InputError, check_whole
 
-# %% ../../nbs/internals/fast/config.ipynb #30db1182
+# %% ../../nbs/internals/fast/config.ipynb #58f01948
 @dataclass(frozen=True, kw_only=True)
 class FastConfig:
     """The settings of the `fast` recipe. None is negative, and one whose default is whole must be whole."""
@@ -74,11 +74,11 @@ class FastConfig:
     link_inliers: int = 20
     pool_shortlist: int = 8
     print_sample: int = 32
-    least_printed: float = 0.1  # The share of that sample that must match the catalog.
+    least_printed: float = 0.25  # The share of that sample that must match the catalog.
     most_for_keypoints: int = 4000
     compass_sample: int = 12  # So many catalog pictures, and as many photos.
     least_reliable: float = 0.7
-    turn_lead: float = 1.0  # Without a pool, a turn must widen the lead by so much.
+    turn_lead: float = 1.0  # A turn must raise the best logit by so much.
 
     # The reader of `thorough` (3.18).
     name_weight: float = 2.0

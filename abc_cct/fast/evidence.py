@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Evidence', 'mix', 'LinearEvidence']
 
-# %% ../../nbs/internals/fast/evidence.ipynb #36fee11b
-from collections.abc import Mapping
+# %% ../../nbs/internals/fast/evidence.ipynb #b0e3c371
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from .discriminant import Discriminant
 from .projection import Projection
 from .trust import merit, sameness, standouts
 
-# %% ../../nbs/internals/fast/evidence.ipynb #e1ff0181
+# %% ../../nbs/internals/fast/evidence.ipynb #0c96f669
 @dataclass(frozen=True)
 class Evidence:
     """A projection and a discriminant, which turn one kind of features into a score for each class.
@@ -61,6 +61,10 @@ class Evidence:
     def remembered(self) -> dict[str, tuple[Tensor, Tensor]]:
         """What `read` gave for remembered photos, by digest. Patches are slow to score."""
         return {}
+
+    def remember(self, digests: Sequence[str], scores: Tensor, suspicions: Tensor) -> None:
+        """Note what `read` gave for these photos."""
+        self.remembered.update(zip(digests, zip(scores, suspicions, strict=True), strict=True))
 
     @cached_property
     def alike(self) -> float:

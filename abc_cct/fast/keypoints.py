@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['CHANCE', 'keypoints_of', 'Unpacked', 'Match', 'verify', 'strength', 'Prints', 'along_chains']
 
-# %% ../../nbs/3_beyond/16_keypoints.ipynb #96dfba66
+# %% ../../nbs/3_beyond/16_keypoints.ipynb #7b6b1864
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -103,7 +103,7 @@ def strength(inliers: Tensor) -> Tensor:
     """Return the evidence of so many inliers."""
     return ((inliers - CHANCE).clamp(min=0) / 3).log1p()
 
-# %% ../../nbs/3_beyond/16_keypoints.ipynb #cf2bd099
+# %% ../../nbs/3_beyond/16_keypoints.ipynb #587ee2c3
 class _Index:
     def __init__(self, keypoints: Tensor, sizes: Tensor) -> None:
         self._pictures, self._owners = len(sizes), np.arange(len(sizes)).repeat(sizes.numpy())
@@ -112,8 +112,8 @@ class _Index:
         )
         self._mean = Unpacked.of(keypoints[:: len(keypoints) // 4096 + 1]).descriptors.mean(axis=0)
         self._codes = np.vstack([self._code(Unpacked.of(block)) for block in keypoints.split(8192)])
-        self._orders = self._keys(self._codes).argsort(axis=1)
-        self._sorted = np.take_along_axis(self._keys(self._codes), self._orders, axis=1)
+        self._orders = (keys := self._keys(self._codes)).argsort(axis=1)
+        self._sorted = np.take_along_axis(keys, self._orders, axis=1)
 
     def _code(self, keypoints: Unpacked) -> _Array:
         return np.packbits((keypoints.descriptors - self._mean) @ self._planes > 0, axis=1).view(np.uint64)
@@ -133,7 +133,7 @@ class _Index:
         leads = np.where(owners == winners, 256, gaps).min(axis=1) - gaps.min(axis=1)
         return np.bincount(winners[:, 0], leads, self._pictures)
 
-# %% ../../nbs/3_beyond/16_keypoints.ipynb #45a4594e
+# %% ../../nbs/3_beyond/16_keypoints.ipynb #e255c063
 @dataclass(frozen=True)
 class Prints:
     """The `keypoints` of all catalog pictures, in a row. Each has a digest, a count and a class.
@@ -153,6 +153,10 @@ class Prints:
         """Return the prints of pictures whose `keypoints` are given by digest."""
         sizes = torch.tensor([len(each) for each in keypoints.values()])
         return cls([*keypoints], torch.cat([*keypoints.values()]), sizes, owners, weight)
+
+    def with_pictures(self, keypoints: Mapping[str, Tensor], owners: Tensor) -> "Prints":
+        """Return the prints of other pictures, with the same settings."""
+        return replace(self.of(keypoints, owners, self.weight), is_shared=self.is_shared)
 
     @cached_property
     def pictures(self) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Matches']
 
-# %% ../../nbs/internals/fast/matching.ipynb #6a3a5c52
+# %% ../../nbs/internals/fast/matching.ipynb #7ef566c6
 from collections.abc import Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -18,15 +18,18 @@ from ..data.images import Picture, UnreadablePictureError, by_photo
 from ..distances.neighbors import nearest_neighbors
 from .config import FastConfig
 from .keypoints import Prints, Unpacked, keypoints_of, verify
-from ..runtime.devices import decoding_threads
+from ..runtime.devices import decoding_threads, own_share
 from ..runtime.progress import progress
 
-# %% ../../nbs/internals/fast/matching.ipynb #0ccadfc3
+# %% ../../nbs/internals/fast/matching.ipynb #ff35bf08
+_NONE = torch.zeros(0, 68, dtype=torch.uint8)
+
+
 def _keypoints(picture: Picture) -> Tensor:
     try:
         return keypoints_of(picture)
     except UnreadablePictureError:  # Its file has gone since it was embedded.
-        return torch.zeros(0, 68, dtype=torch.uint8)
+        return _NONE
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,12 @@ class Matches:
     inliers: dict[str, dict[str, int]] = field(default_factory=dict)
     searched: dict[str, frozenset[str]] = field(default_factory=dict)
 
-    def only(self, digests: Container[str]) -> "Matches":
-        """Return what is known of these pictures alone."""
+    def only(self, digests: Container[str], hidden: Container[str] = ()) -> "Matches":
+        """Return what is known of these pictures alone. Those that are `hidden` lose their keypoints."""
         photos = [each for each in sorted(self.inliers) if each in digests]
         kept = cache(lambda catalog: frozenset(each for each in catalog if each in digests))
         return Matches(
-            {each: self.keypoints[each] for each in sorted(self.keypoints) if each in digests},
+            {x: _NONE if x in hidden else self.keypoints[x] for x in sorted(self.keypoints) if x in digests},
             {each: {x: count for x, count in self.inliers[each].items() if x in digests} for each in photos},
             {each: kept(self.searched[each]) for each in photos},
         )
@@ -51,6 +54,7 @@ class Matches:
         """Find the keypoints of the `pictures`, which stand for those with these `digests`."""
         rows = by_photo(pictures)
         with ThreadPoolExecutor(decoding_threads()) as threads:
+            list(threads.map(_keypoints, own_share([pictures[x] for x in rows], 8)))
             found = progress(
                 threads.map(_keypoints, (pictures[x] for x in rows)), "Finding keypoints", len(rows)
             )

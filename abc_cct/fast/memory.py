@@ -6,7 +6,7 @@
 __all__ = ['CATALOG_SIDE', 'Kept', 'is_blank', 'located', 'small_copy', 'fingerprint', 'patch_projection', 'Memory', 'cluttered',
            'remember', 'with_copies']
 
-# %% ../../nbs/internals/fast/memory.ipynb #0d0d5440
+# %% ../../nbs/internals/fast/memory.ipynb #ff9a2987
 import io
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
@@ -25,9 +25,10 @@ from ..data.collections import Label
 from ..data.images import Picture, UnreadablePictureError, by_photo, letterbox
 from .compass import turned
 from .config import DEFAULTS, FastConfig
+from .evidence import Evidence
 from .lessons import Lessons, cover
 from .matching import Matches
-from .names import caption, caption_vectors
+from .names import caption, caption_vectors, titles_of
 from .predictor import Answer, Predictor
 from .projection import Projection, whiten_patches
 from .record import FedPhoto
@@ -130,7 +131,7 @@ def _joined(old: Embedded, new: Embedded, without: Sequence[Picture] = ()) -> tu
     rows = [row_of[digest] for digest in sorted(row_of.keys() - {each.digest for each in without})]
     return both.take(rows), rows
 
-# %% ../../nbs/internals/fast/memory.ipynb #8da1a29a
+# %% ../../nbs/internals/fast/memory.ipynb #aa452ea6
 @dataclass(frozen=True)
 class Memory:
     """All that a fit reads. The mappings and sets know a picture by its digest.
@@ -198,9 +199,7 @@ class Memory:
             rows = [row for row, each in enumerate(pictures.pictures) if not is_blank(each) or row in rows]
         sample = pictures.take(rows[: self.config.compass_sample])
         if embedder and (new := [each for each in sample.pictures if each.digest not in self.turns]):
-            made = embedder.summarize(
-                [turned(each, -turn, embedder.size) for each in new for turn in (1, 2, 3)]
-            )
+            made = embedder.summarize([turned(each, -turn, embedder) for each in new for turn in (1, 2, 3)])
             self.turns.update(zip((each.digest for each in new), made[0].summaries.split(3), strict=True))
         ways = (
             torch.cat([own[None], self.turns[x.digest]])
@@ -215,10 +214,16 @@ class Memory:
         titles = {label: title for x, label in [*pictures][::-1] if (title := self.titles.get(x.digest))}
         return [caption(titles.get(label, label)) for label in self.data.classes]
 
+    def with_titles(self, pictures: Sequence[Picture], labels: Sequence[Label]) -> "Memory":
+        """Return a memory in which the titles of these pictures replace those of their products."""
+        given, pairs = titles_of(pictures, labels), zip(self.data.catalog.pictures, self.labels, strict=True)
+        return replace(
+            self, titles=self.titles | {x.digest: given[label] for x, label in pairs if label in given}
+        )
+
     def learn_captions(self, embedder: Embedder) -> None:
         """Add the vectors of the catalog's captions, if the embedder has a reader."""
         if embedder.reader:
-            self.titles.update({each.digest: each.title for each in self.data.catalog.pictures if each.title})
             new = [text for text in self.wording if text not in self.captions]
             self.captions.update(caption_vectors(new, embedder.reader.weights))
 
@@ -226,6 +231,13 @@ class Memory:
         """Return the pictures' tokens as unit vectors in half precision, `(pictures, tokens, dims)`."""
         stored = torch.stack([self.tokens[each.digest] for each in pictures])
         return in_blocks(lambda block: normalize(block.float(), dim=2).half(), stored)
+
+    def read_patches(self, kind: Evidence, pictures: Sequence[Picture]) -> tuple[Tensor, Tensor]:
+        """Return what a `kind` of evidence reads in these pictures' patches. It reads each only once."""
+        if new := [each for each in pictures if each.digest not in kind.remembered]:
+            kind.remember([each.digest for each in new], *kind.read(self.patches(new)))
+        scores, suspicions = zip(*(kind.remembered[each.digest] for each in pictures), strict=True)
+        return torch.stack(scores), torch.stack(suspicions)
 
     def with_photos(self, photos: Embedded) -> "Memory":
         """Return a memory that has these photos too. One that it has already counts once."""
@@ -246,8 +258,11 @@ class Memory:
         return [self.data.classes[index] for index in self.data.labels.tolist()]
 
     def alone(self) -> "Memory":
-        """Return the memory of the catalog alone, with no choice overruled."""
-        return replace(self, data=replace(self.data, pool=self.data.pool.take([])), decide={}, lessons=None)
+        """Return the memory of the catalog alone. Only a user's choice against a second look still holds."""
+        decide = {name: False for name in ("keypoints", "turns") if not self.decide.get(name, True)}
+        return replace(
+            self, data=replace(self.data, pool=self.data.pool.take([])), decide=decide, lessons=None
+        )
 
     def answered(self, data: TrainingSet[Embedded]) -> tuple[dict[int, int], Tensor]:
         """Return the answered photos' class indices by row, with -1 for none, and what is only ruled out.
@@ -306,7 +321,7 @@ class Memory:
             data=replace(self.data, catalog=catalog, pool=pool, skipped=[]),
             tokens={digest: self.tokens[digest] for digest in sorted(here & self.tokens.keys())},
             copies={digest: self.copies[digest] for digest in sorted(here & self.copies.keys())},
-            matches=self.matches.only(here),
+            matches=self.matches.only(here, hidden=self.resting),
             turns={digest: self.turns[digest] for digest in sorted(here & self.turns.keys())},
             titles={digest: self.titles[digest] for digest in sorted(here & self.titles.keys())},
             captions={text: self.captions[text] for text in sorted(named & self.captions.keys())},
@@ -317,7 +332,7 @@ class Memory:
             lessons=lessons,
         )
 
-# %% ../../nbs/internals/fast/memory.ipynb #fff0b6a2
+# %% ../../nbs/internals/fast/memory.ipynb #2bf44264
 def cluttered(photos: Embedded) -> list[Picture]:
     """Return the photos whose patches count."""
     return [photos.pictures[row] for row in photos.clutter.nonzero()[:, 0].tolist()]
@@ -333,7 +348,7 @@ def remember(
     projection = patch_projection(data.catalog.pictures, cluttered(data.pool), embedder)
     memory = Memory(data, embedder.widths, projection, dict(decide or {}), config=config)
     memory.learn_patches(data.catalog.pictures + cluttered(data.pool), embedder)
-    return memory
+    return memory.with_titles(data.catalog.pictures, memory.labels) if embedder.reader else memory
 
 # %% ../../nbs/internals/fast/memory.ipynb #d765dcbb
 def _copies(picture: Picture, size: int) -> list[Picture]:

@@ -99,7 +99,7 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/fast/predictor.ipynb #b4d3d595
+# %% ../../nbs/internals/fast/predictor.ipynb #ddd26946
 class Judgment(NamedTuple):
     """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes.
 
@@ -164,15 +164,13 @@ class Predictor:
         """The evidence of patches, if the model reads them."""
         return self.others.get("patches")
 
-    def looks(self, summaries: Tensor) -> Tensor:
-        """Return the gist and the whole picture as one unit vector for each photo."""
+    def looks(self, summaries: Tensor, whole: Tensor | None = None) -> Tensor:
+        """Return each photo's gist and its `whole`, which may come projected, as one unit vector."""
         assert isinstance(self.whole, Evidence)
-        gist = self.others["gist"]
-        parts = (
-            gist.project(summaries) * gist.weight**0.5,
-            self.whole.project(summaries) * (1 - gist.weight) ** 0.5,
+        gist, whole = self.others["gist"], self.whole.projection(summaries) if whole is None else whole
+        return torch.cat(
+            [gist.project(summaries)[:, 0] * gist.weight**0.5, whole * (1 - gist.weight) ** 0.5], dim=1
         )
-        return torch.cat(parts, dim=2)[:, 0]
 
     def read_patches(self, grid: Tensor | None) -> tuple[Tensor, Tensor] | None:
         """Return the scores and the suspicion of one photo's `(rows, columns, channels)` patches, if any."""
@@ -185,8 +183,8 @@ class Predictor:
         if isinstance(self.whole, LinearEvidence):
             scores, suspicion, familiarity = self.whole.scores(summaries), 0 * clutter, 0 * clutter + 1
         else:
-            scores, suspicion = self.whole.read(self.whole.project(summaries))
-            familiarity = self.whole.projection.explained(summaries)
+            whole, familiarity = self.whole.projection.explained(summaries)
+            scores, suspicion = self.whole.read(whole[:, None])
         kinds = self.others.items()
         read = {name: kind.read(kind.project(summaries)) for name, kind in kinds if not kind.of_patches}
         read |= {"patches": by_patches} if by_patches else {}
@@ -200,7 +198,7 @@ class Predictor:
         score, change, is_corrected = scores.amax(dim=1) * familiarity, 0 * clutter, clutter < 0
         score = score - 2 * (self.threshold or 0) * (suspicion - self.config.usual_suspicion).clamp(min=0)
         if self.reach is not None and self.correction is not None:
-            reach = self.looks(summaries) @ self.reach
+            reach = self.looks(summaries, whole) @ self.reach
             is_corrected = (reach > self.config.least_reach).any(dim=1)
             scores, change = (
                 scores + spread(reach, self.correction[:, :-1], self.config.least_reach),
@@ -230,9 +228,9 @@ class Predictor:
     def _wants_print(self, found: Judgment) -> Tensor:
         return self.is_unsure(found, self.config.sure_alone if self.threshold is None else 0)
 
-    def takes_turn(self, found: Judgment, first_lead: Tensor) -> Tensor:
-        """Return whether a turned photo's judgment stands. With hardly a pool, it must be the clearer one."""
-        return self.lead(found) - first_lead > (self.config.turn_lead if self.threshold is None else -1e9)
+    def takes_turn(self, found: Judgment, first_best: Tensor) -> Tensor:
+        """Return whether a turned photo's judgment stands: its best score must beat the first look's."""
+        return found.scores.amax(dim=1) - first_best > self.config.turn_lead * self.temperature
 
     def with_inliers(self, found: Judgment, inliers: Tensor) -> Judgment:
         """Return the judgment with the evidence of `(photos, classes)` inliers, for the unsure photos."""
@@ -261,13 +259,13 @@ class Predictor:
         if best and len(best.here) >= self.config.sure_inliers and self.threshold is None:
             votes[best.turn] += 1
         while (turn := int(votes.argmax())) not in looks:
-            square, busy = turned(photo, turn, embedder.size), first.features.clutter
+            square, busy = turned(photo, turn, embedder), first.features.clutter
             (features,) = embedder.stream([square], "always" if self.patches and busy else "never", keep=keep)
             assert isinstance(features, Features)
             features = features._replace(clutter=busy)
             looks[turn] = Look(features, turn, first.matches, self.first_look(features))
             votes = tally(votes, read_compass(self.compass, features.summary), torch.tensor(turn))
-        return looks[turn] if self.takes_turn(looks[turn].found, self.lead(first.found)) else first
+        return looks[turn] if self.takes_turn(looks[turn].found, first.found.scores.max()) else first
 
     def look(self, photo: Picture, features: Features, embedder: Embedder, keep: bool = False) -> Look:
         """Judge a photo by its `features` and, if they leave it unsure, by its keypoints and its turns."""

@@ -21,7 +21,7 @@ def unit_layers(features: Tensor, widths: Sequence[int]) -> Tensor:
     """Scale each layer's channels to length 1."""
     return torch.cat([normalize(layer, dim=-1) for layer in features.split(list(widths), dim=-1)], dim=-1)
 
-# %% ../../nbs/3_beyond/02_whitening.ipynb #52846eaa
+# %% ../../nbs/3_beyond/02_whitening.ipynb #4311cc7d
 @dataclass(frozen=True)
 class Projection:
     """A fitted map from features `(count, ..., sum(widths))` to unit vectors `(count, ..., dims)`.
@@ -51,19 +51,26 @@ class Projection:
         return in_blocks(lambda block: normalize(self._centered(block) @ self.basis, dim=-1), features)
 
     @cached_property
-    def _components(self) -> Tensor:
-        return normalize(self.basis, dim=0)
+    def _gains(self) -> Tensor:
+        return self.basis.norm(dim=0).clamp(min=1e-12)
 
-    def explained(self, features: Tensor) -> Tensor:
-        """Return the share of each picture's squared length that lies along the components, from 0 to 1."""
-        return (normalize(self._centered(features), dim=-1) @ self._components).square().sum(dim=-1)
+    def explained(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the unit vectors, and the share of each picture's squared length that they keep."""
+
+        def both(block: Tensor) -> Tensor:
+            along = (centered := self._centered(block)) @ self.basis
+            kept = (along / self._gains).norm(dim=1) / centered.norm(dim=1).clamp(min=1e-12)
+            return torch.cat([normalize(along), kept[:, None].square()], dim=1)
+
+        found = in_blocks(both, features)
+        return found[:, :-1], found[:, -1]
 
     def widened(self, features: Tensor, most: int) -> "Projection":
         """Return a projection with up to `most` more axes, for what this one drops of the `features`."""
-        centered = self._centered(features)
-        dropped = centered - centered @ self._components @ self._components.T
+        centered, components = self._centered(features), self.basis / self._gains
+        dropped = centered - centered @ components @ components.T
         _, lengths, axes = torch.linalg.svd(dropped, full_matrices=False)
-        gain = self.basis.norm(dim=0).max()  # The new axes are amplified as much as any old one.
+        gain = self._gains.max()  # The new axes are amplified as much as any old one.
         return replace(self, basis=torch.cat([self.basis, gain * axes[lengths > 0.01][:most].T], dim=1))
 
 # %% ../../nbs/3_beyond/02_whitening.ipynb #575af32f

@@ -147,7 +147,7 @@ def _weighed(memory: Memory, whole: View, decision: Decision) -> tuple[dict[str,
         others[name] = view.with_traits(weight=weight, by_photo=given is None and name in ("gist", "patches"))
     return others, decision
 
-# %% ../../nbs/internals/fast/views.ipynb #5e917d80
+# %% ../../nbs/internals/fast/views.ipynb #7334990c
 def _with_prints(views: Views) -> Views:
     memory, data, config = views.memory, views.data, views.memory.config
     if not memory.decide.get("keypoints", True):
@@ -162,8 +162,8 @@ def _with_prints(views: Views) -> Views:
 
     matched = inliers(config.print_sample).amax(dim=1) >= config.sure_inliers
     reason = f"{matched.sum()} of {len(matched)} sampled photos match a catalog picture by its print"
-    is_printed = int(matched.sum()) >= int(config.least_printed * len(matched))
-    reason = reason if len(matched) else "a photo may show print"
+    is_printed = int(matched.sum()) >= (least := int(config.least_printed * len(matched)))
+    reason = reason if least else "there are too few photos to rule out print"
     views = replace(views, decision=views.decision.choosing("keypoints", is_printed, reason, memory.decide))
     if not views.decision.keypoints:
         return views
@@ -184,15 +184,18 @@ def _with_prints(views: Views) -> Views:
         hints = along_chains(hints, links, config)
     return replace(views, prints=prints, hints=hints)
 
-# %% ../../nbs/internals/fast/views.ipynb #995da1ef
+# %% ../../nbs/internals/fast/views.ipynb #78350f6b
 def _with_compass(views: Views, embedder: Embedder | None) -> Views:
     memory = views.memory
     if not memory.decide.get("turns", True):
         return replace(views, decision=views.decision.choosing("turns", False, "", memory.decide))
-    samples = torch.cat([memory.four_ways(each, embedder) for each in (views.data.catalog, views.data.pool)])
-    if not len(samples):  # Only a backbone can make them, and `remove` runs none.
+    catalog, pool = (memory.four_ways(each, embedder) for each in (views.data.catalog, views.data.pool))
+    if not len(
+        samples := torch.cat([catalog, pool])
+    ):  # Only a backbone can make them, and `remove` runs none.
         return views
-    share = reliability(samples)
+    if (share := reliability(samples)) < memory.config.least_reliable and len(catalog):
+        samples, share = catalog, reliability(catalog)  # The pool's photos may themselves lie any way up.
     reason = f"the way up is found for {share:.0%} of {len(samples)} pictures"
     decision = views.decision.choosing("turns", share >= memory.config.least_reliable, reason, memory.decide)
     return replace(views, decision=decision, compass=fit_compass(samples) if decision.turns else None)

@@ -93,10 +93,10 @@ def _prefetched(
             ahead = list(islice(jobs, size))
             yield [job.result() for job in batch]
 
-# %% ../../nbs/internals/nets/embedding.ipynb #6ca5fe11
-def prepare_pixels(picture: Picture, size: int) -> tuple[str, NDArray[np.uint8], float]:
+# %% ../../nbs/internals/nets/embedding.ipynb #63efb976
+def prepare_pixels(picture: Picture, size: int, at_least: int = 0) -> tuple[str, NDArray[np.uint8], float]:
     """Decode a picture, and return its digest, its square of `size` pixels and its clutter."""
-    image = picture.decode(at_least=size)
+    image = picture.decode(at_least=max(size, at_least))
     return picture.digest, letterbox(image, size), clutter(image)
 
 
@@ -116,9 +116,14 @@ class _CachedNetwork:
         self, backbone: Backbone, compute: Compute, method: dict[str, Any], stage: int, depth: int
     ) -> None:
         self.backbone, self.compute, self.stage, self.depth = backbone, compute, stage, depth
-        self.too_many = math.inf
+        self.method, self.too_many = method, math.inf
         kinds = ("summary", f"patches {stage}", "clutter")
         self.summaries, self.patches, self.clutter = (ArrayCache({"kind": kind, **method}) for kind in kinds)
+
+    def decoding_at(self, side: int) -> "_CachedNetwork":
+        """Return the same network, for JPEGs that are decoded at no less than this `side`."""
+        method = self.method | ({"decoded": side} if side > self.backbone.size else {})
+        return _CachedNetwork(self.backbone, self.compute, method, self.stage, self.depth)
 
     def prepare(self, picture: Picture, patches: _Patches) -> _Prepared:
         """Return the cached features, or else pixels for the network, or else the picture's fault."""
@@ -136,7 +141,7 @@ class _CachedNetwork:
                         float(noted),
                         None if grid is None else torch.from_numpy(grid),
                     )
-            digest, square, busy = prepare_pixels(picture, self.backbone.size)
+            digest, square, busy = prepare_pixels(picture, self.backbone.size, self.method.get("decoded", 0))
         except UnreadablePictureError as fault:
             return fault
         return _Pending(digest, square, busy, wanted(busy))
@@ -176,7 +181,7 @@ class _CachedNetwork:
             features.append(Features(summary, item.clutter, patches))
         return features
 
-# %% ../../nbs/internals/nets/embedding.ipynb #691c8642
+# %% ../../nbs/internals/nets/embedding.ipynb #93a2a858
 def _batch_size(device: torch.device, precision: str) -> int:
     usual = 128 if device.type != "cpu" else 16 if precision == "int8" else 8
     given = os.environ.get("ABC_CCT_BATCH") or str(usual)
@@ -247,11 +252,18 @@ class Embedder:
         """The number of the backbone's own stages."""
         return self._network.depth
 
+    @property
+    def decoded_size(self) -> int:
+        """The least side at which a JPEG is decoded. Backbone and reader see the same pixels."""
+        return max(self.size, self.reader.size if self.reader else 0)
+
     def with_reader(self, weights: Weights) -> "Embedder":
         """Return an embedder that also has a reader with these `weights`."""
         joined = copy.copy(self)
         joined.reader = Embedder(weights, None, str(self.compute.device), self.compute.precision)
         joined.widths = joined.reader.widths + self.widths
+        for each in (joined, joined.reader):
+            each._network = each._network.decoding_at(joined.decoded_size)
         return joined
 
     def stream(

@@ -19,7 +19,7 @@ from .vit import Block, ViT, attend
 from ..runtime.devices import Compute, cpu_supports, in_blocks
 from ..runtime.errors import InputError
 
-# %% ../../nbs/internals/nets/kernels.ipynb #ade4b798
+# %% ../../nbs/internals/nets/kernels.ipynb #c15e9cff
 class _Product:
     """A linear layer with its weights in oneDNN's own layout."""
 
@@ -76,10 +76,12 @@ def has_onednn() -> bool:
 def fuse_blocks(network: nn.Module, compute: Compute) -> None:
     """Replace a ViT's blocks with fused ones, in place. They cannot be trained afterward.
 
-    Nothing changes unless the ViT runs on an x86 CPU, in float32 or in that CPU's native precision, and this
-    release of PyTorch has the operations.
+    Nothing changes unless the ViT runs on a CPU with AVX-512, in float32 or in that CPU's native precision,
+    and this release of PyTorch has the operations.
     """
-    is_native = {"float32": True, "bfloat16": cpu_supports("avx512_bf16")}.get(compute.precision)
+    is_native = {"float32": cpu_supports("avx512"), "bfloat16": cpu_supports("avx512_bf16")}.get(
+        compute.precision
+    )
     if isinstance(network, ViT | Tower) and compute.device.type == "cpu" and has_onednn() and is_native:
         dtype = getattr(torch, compute.precision)
         with suppress(AttributeError, RuntimeError), torch.no_grad():

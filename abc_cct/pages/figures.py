@@ -115,7 +115,7 @@ def plot_confusions(found: Diagnosis, most: int = 8) -> Figure:
     axes.invert_yaxis()
     return figure
 
-# %% ../../nbs/internals/pages/figures.ipynb #014fbe42
+# %% ../../nbs/internals/pages/figures.ipynb #922b8943
 _CELLS = 7
 
 
@@ -127,7 +127,7 @@ def _what_matched(
     if not isinstance(features, Features):
         raise features
     look = predictor.look(photo, features, embedder)
-    square = np.asarray(turned(photo, look.turn, embedder.size).decode())
+    square = np.asarray(turned(photo, look.turn, embedder).decode())
     blurred = np.asarray(Image.fromarray(square).filter(ImageFilter.GaussianBlur(embedder.size / 5)))
     edges = np.linspace(0, embedder.size, _CELLS + 1).astype(int)
     corners = list(product(range(_CELLS - 1), repeat=2))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['remove_products', 'add_products']
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #7c982e82
+# %% ../../nbs/internals/recognizer/editing.ipynb #91bdc18b
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import compress
@@ -21,7 +21,7 @@ from ..fast.discriminant import Discriminant
 from ..fast.evidence import Evidence, LinearEvidence
 from ..fast.keypoints import Prints, keypoints_of
 from ..fast.kinds import patch_tokens
-from ..fast.names import caption, caption_vectors
+from ..fast.names import caption, caption_vectors, titles_of
 from ..fast.patches import choose_parts
 from ..fast.predictor import Predictor
 from ..fast.recipe import feed_pool
@@ -31,7 +31,7 @@ from ..learners.training_set import TrainingSet
 from ..nets.embedding import Embedded, Embedder
 from ..runtime.errors import InputError, warn
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #be39cfc7
+# %% ../../nbs/internals/recognizer/editing.ipynb #8910e48a
 def _templates_at(old: Discriminant, rows: Tensor) -> Discriminant:
     means, owners, support, baseline = (
         each[rows] for each in (old.means, old.owners, old.support, old.baseline)
@@ -55,8 +55,7 @@ def _keep(evidence: Evidence, kept: Tensor, keeps_axes: bool) -> Evidence:
 def _keep_prints(prints: Prints, kept: Tensor) -> Prints:
     stays = torch.isin(prints.owners, kept)
     keypoints = dict(compress(prints.pictures.items(), stays))
-    left = Prints.of(keypoints, torch.searchsorted(kept, prints.owners[stays]), prints.weight)
-    return replace(left, is_shared=prints.is_shared)
+    return prints.with_pictures(keypoints, torch.searchsorted(kept, prints.owners[stays]))
 
 
 def _carried(old: Predictor, new: Predictor) -> Predictor:
@@ -86,7 +85,7 @@ def remove_products(predictor: Predictor, gone: Collection[Label]) -> Predictor:
     prints = predictor.prints and _keep_prints(predictor.prints, kept)
     return _carried(predictor, replace(predictor, classes=classes, whole=whole, others=others, prints=prints))
 
-# %% ../../nbs/internals/recognizer/editing.ipynb #7e0f8f26
+# %% ../../nbs/internals/recognizer/editing.ipynb #84735d9e
 def _with_templates(old: Discriminant, places: Tensor, owners: Tensor) -> Discriminant:
     """Return the discriminant with empty templates for `owners` after the old ones."""
     means, extra = pad(old.means, (0, 0, 0, 0, 0, len(owners))), (0, len(owners))
@@ -115,11 +114,14 @@ def _grow_other(
 ) -> View:
     catalog, pool = (old.channels(each.summaries) for each in (data.catalog, data.pool))
     if old.of_names and embedder.reader:
-        pictures = zip(data.catalog.pictures, data.labels.tolist(), strict=True)
-        captions = [caption(each.title or data.classes[index]) for each, index in pictures]
+        labels_given = [data.classes[index] for index in data.labels.tolist()]
+        titles = titles_of(data.catalog.pictures, labels_given)
+        captions = [caption(titles.get(label, label)) for label in labels_given]
         catalog = torch.stack(
             [*map(caption_vectors(captions, embedder.reader.weights).__getitem__, captions)]
         )
+        is_old = torch.isin(labels, places)  # A further picture does not rename its product.
+        catalog[is_old] = old.discriminant.means[torch.searchsorted(places, labels[is_old]), 0]
     view = View.of(catalog if old.shift is None else catalog + old.shift, labels, pool, old.projection)
     prior = _with_classes(old.discriminant, places, labels)
     view = replace(view, owners=prior.owners, prior=prior, learning=float(not old.of_names))
@@ -129,8 +131,7 @@ def _grow_other(
 def _grow_prints(old: Prints, places: Tensor, labels: Tensor, pictures: list[Picture]) -> Prints:
     rows = [row for row, each in enumerate(pictures) if each.digest not in old.pictures]
     new = {pictures[row].digest: keypoints_of(pictures[row]) for row in rows}
-    grown = Prints.of(old.pictures | new, torch.cat([places[old.owners], labels[rows]]), old.weight)
-    return replace(grown, is_shared=old.is_shared)
+    return old.with_pictures(old.pictures | new, torch.cat([places[old.owners], labels[rows]]))
 
 
 def _grow_whole(

@@ -85,7 +85,7 @@ def _clutter_tensor(picture: Tensor) -> Tensor:
     share = (edges.sum() - edges[2:-2, 2:-2].sum()) / (31**2 - 27**2)
     return ((share - 0.4) / 0.2).clamp(0, 1)
 
-# %% ../../nbs/internals/recognizer/export.ipynb #3eb40cdf
+# %% ../../nbs/internals/recognizer/export.ipynb #ddc3ffcd
 class _Network(nn.Module):
     """From a square of `(size, size, 3)` floats to its summary and patches, rounded as stored ones are."""
 
@@ -104,7 +104,7 @@ class _Network(nn.Module):
 
 
 class _OneLook(nn.Module):
-    """One pass over a picture. Its `state` has each turn's votes, whether it was tried, and its lead."""
+    """One round of `Predictor._upright`. Its `state` has each turn's votes, use and best score."""
 
     def __init__(self, predictor: Predictor, embedder: Embedder) -> None:
         super().__init__()
@@ -112,7 +112,7 @@ class _OneLook(nn.Module):
         self.predictor = predictor
 
     def forward(self, picture: Tensor, state: Tensor) -> tuple[Tensor, ...]:
-        (votes, tried, leads), predictor = state.unbind(), self.predictor
+        (votes, tried, bests), predictor = state.unbind(), self.predictor
         square, turn = _letterbox_tensor(picture, self.own.backbone.size), votes.argmax()
         square = _turned(square, turn)
         summaries, patches = self.own(square)
@@ -125,12 +125,12 @@ class _OneLook(nn.Module):
         this = (torch.arange(4) == turn).float()
         if predictor.compass is not None:
             votes = tally(votes, read_compass(predictor.compass, summaries[0]) * (1 - tried @ this), turn)
-        leads = leads.lerp(predictor.lead(found), this)
-        is_refused = (votes.argmax() == turn) & ~predictor.takes_turn(found, leads[0])[0]
+        bests = bests.lerp(found.scores.amax(dim=1), this)
+        is_refused = (votes.argmax() == turn) & ~predictor.takes_turn(found, bests[0])[0]
         votes = torch.eye(4)[0].where(is_refused, votes)
         again = (votes.argmax() != turn) & (predictor.is_unsure(found)[0] | (tried.sum() > 0))
         probabilities = (found.scores[0] / predictor.temperature).softmax(dim=0)
-        return again, torch.stack([votes, tried.maximum(this), leads]), probabilities, found.excess[0] > 0
+        return again, torch.stack([votes, tried.maximum(this), bests]), probabilities, found.excess[0] > 0
 
 
 def _turned(square: Tensor, turn: Tensor) -> Tensor:
@@ -139,7 +139,7 @@ def _turned(square: Tensor, turn: Tensor) -> Tensor:
         0, turn[None]
     )[0]
 
-# %% ../../nbs/internals/recognizer/export.ipynb #c47f54c1
+# %% ../../nbs/internals/recognizer/export.ipynb #dfae9148
 _MOST_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
 
 
@@ -208,10 +208,12 @@ def _graph(predictor: Predictor, embedder: Embedder) -> bytes:
     scan = helper.make_node("Scan", ["pictures"], ["probabilities", "known"], body=one, num_scan_inputs=1)
     pictures = value("pictures", TensorProto.UINT8, ["n", "height", "width", 3])
     model.graph.CopyFrom(helper.make_graph([scan], "recognizer", [pictures], results("", "n")))
-    helper.set_model_props(model, {"labels": json.dumps(predictor.classes), "size": str(embedder.size)})
+    helper.set_model_props(
+        model, {"labels": json.dumps(predictor.classes), "size": str(embedder.decoded_size)}
+    )
     return bytes(model.SerializeToString())
 
-# %% ../../nbs/internals/recognizer/export.ipynb #20ab131a
+# %% ../../nbs/internals/recognizer/export.ipynb #2d063d1d
 _SIZES = [(224, 224), (348, 464), (401, 150), (81, 97)]
 _TOLERANCE = 0.3  # Of the logarithm of a probability.
 
@@ -243,7 +245,7 @@ def _check(content: bytes, model: Model, embedder: Embedder) -> float:
     for file, ours in zip(files, results, strict=True):
         assert isinstance(ours, Prediction)
         image = Image.open(io.BytesIO(file))
-        image.draft(None, (embedder.size, embedder.size))  # As `predict` and the guide's server do.
+        image.draft(None, 2 * (embedder.decoded_size,))  # As `predict` and the guide's server do.
         (probabilities,), (known,) = session.run(None, {"pictures": np.asarray(image)[None]})
         differences.append(float(np.abs(probabilities - ours.probabilities).max()))
         drift = np.abs(np.log((probabilities + 1e-20) / (ours.probabilities + 1e-20))).max()

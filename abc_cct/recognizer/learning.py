@@ -28,7 +28,7 @@ from .storage import Model
 from .thumbnails import illustrated
 from ..runtime.errors import InputError, warn
 
-# %% ../../nbs/internals/recognizer/learning.ipynb #5d86091f
+# %% ../../nbs/internals/recognizer/learning.ipynb #043e8d5f
 def memory_of(model: Model, command: str) -> Memory:
     """Return the model's memory, or refuse the `command` with the reason that there is none."""
     if model.memory:
@@ -47,13 +47,7 @@ def judge(predictor: Predictor, memory: Memory, photos: Embedded) -> Judgment:
     """Return the predictor's judgment of remembered `photos`, as they lie, with their known matches."""
     by_patches, rows = None, photos.clutter.nonzero()[:, 0]
     if predictor.patches and len(rows):
-        scored, pictures = predictor.patches.remembered, cluttered(photos)
-        if new := [each for each in pictures if each.digest not in scored]:
-            read = zip(*predictor.patches.read(memory.patches(new)), strict=True)
-            scored.update(zip((each.digest for each in new), read, strict=True))
-        scores, suspicions = (
-            torch.stack(each) for each in zip(*(scored[x.digest] for x in pictures), strict=True)
-        )
+        scores, suspicions = memory.read_patches(predictor.patches, cluttered(photos))
         by_patches = (
             torch.zeros(len(photos), len(predictor.classes)).index_copy_(0, rows, scores),
             torch.zeros(len(photos)).index_copy_(0, rows, suspicions),
@@ -236,7 +230,7 @@ def relearn(model: Model, memory: Memory, embedder: Embedder) -> Model:
     claimed = {each.digest for each in fitted.record.photos if each.label in new} & earlier
     return replace(fitted, memory=replace(fitted.memory, claimed=fitted.memory.claimed | claimed))
 
-# %% ../../nbs/internals/recognizer/learning.ipynb #15c674e4
+# %% ../../nbs/internals/recognizer/learning.ipynb #f697c989
 def unseen(memory: Memory, pool: Sequence[Picture]) -> list[Picture]:
     """Return the photos that the model has not met. An unreadable one stays, to be named later."""
     kept = memory.data.catalog.pictures + memory.data.pool.pictures
@@ -266,10 +260,11 @@ def add_from_memory(model: Model, catalog: Labeled, pool: Sequence[Picture], emb
     for picture, label in zip(data.catalog.pictures, labels, strict=True):
         if owners.get(picture.digest, label) != label:
             raise InputError(f"{picture.name} is already a picture of {owners[picture.digest]!r}")
-    if not len(data.pool) and not len(among(data.catalog, owners, wanted=False)):
+    memory = taking_in(old, data, embedder).with_catalog(old.data.catalog + data.catalog, old.labels + labels)
+    memory = memory.with_titles(data.catalog.pictures, labels) if embedder.reader else memory
+    if not len(data.pool) and len(memory.labels) == len(old.labels) and memory.titles == old.titles:
         warn("the model has all these catalog pictures already, so nothing was added")
         return model
-    memory = taking_in(old, data, embedder).with_catalog(old.data.catalog + data.catalog, old.labels + labels)
     promoted = dict(zip((each.digest for each in data.catalog.pictures), labels, strict=True))
     overruled = {digest for digest, answer in old.told.items() if promoted.get(digest, answer) != answer}
     return relearn(model, memory.without_answers(overruled), embedder)

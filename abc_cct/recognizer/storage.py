@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECOGNIZER', 'write_memory', 'read_memory', 'Model', 'check_replaceable', 'save_model', 'load_model']
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #1f21db08
+# %% ../../nbs/internals/recognizer/storage.ipynb #559f9dfc
 import json
 import os
 from collections import defaultdict
@@ -18,13 +18,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from ..data.images import Picture
 from ..fast.config import FastConfig
 from ..fast.discriminant import Discriminant
 from ..fast.evidence import Evidence, LinearEvidence
 from ..fast.keypoints import Prints
 from ..fast.lessons import Lessons
 from ..fast.matching import Matches
-from ..fast.memory import Kept, Memory
+from ..fast.memory import Kept, Memory, cluttered
 from ..fast.predictor import Predictor, grouped, ungrouped
 from ..fast.projection import Projection
 from ..fast.record import Record
@@ -41,13 +42,17 @@ from ..scenes.finder import Finder
 _SETS = ("taught", "passed", "resting", "claimed", "related")
 _PROJECTIONS, _CLUSTERS = ("whole", "gist"), ("counts", "centers", "gists", "scatter")
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #7a5441b0
+# %% ../../nbs/internals/recognizer/storage.ipynb #b8ee15c7
 def _as_tensor(content: bytes) -> Tensor:
     return torch.frombuffer(bytearray(content), dtype=torch.uint8)
 
 
-def write_memory(memory: Memory, folder: Path) -> bytes:
-    """Return the file of a packed memory, for a model in `folder`."""
+def _scored(memory: Memory) -> list[Picture]:
+    return [each for each in cluttered(memory.data.pool) if each.digest in memory.tokens]
+
+
+def write_memory(memory: Memory, folder: Path, patches: Evidence | None = None) -> bytes:
+    """Return the file of a packed memory, for a model in `folder` that has this evidence of `patches`."""
     both = memory.data.catalog + memory.data.pool
     pictures = [each for each in both.pictures if isinstance(each, Kept)]
     places = {each.digest: place for place, each in enumerate(pictures)}
@@ -82,6 +87,8 @@ def write_memory(memory: Memory, folder: Path) -> bytes:
         "clutter": both.clutter,
         "let_go": torch.tensor(sorted(memory.let_go), dtype=torch.long),
     }
+    if patches and (scored := _scored(memory)):
+        tensors["scores"], tensors["suspicions"] = memory.read_patches(patches, scored)
     groups = {"projection": asdict(memory.projection), "tokens": memory.tokens, "copies": memory.copies}
     groups |= {"keypoints": matches.keypoints, "turns": memory.turns, "captions": memory.captions}
     if lessons := memory.lessons:
@@ -96,11 +103,16 @@ def write_memory(memory: Memory, folder: Path) -> bytes:
 
 
 def read_memory(
-    content: bytes, folder: Path, classes: Sequence[Any] = (), predictor: Mapping[str, Tensor] | None = None
+    content: bytes,
+    folder: Path,
+    classes: Sequence[Any] = (),
+    predictor: Mapping[str, Tensor] | None = None,
+    patches: Evidence | None = None,
 ) -> Memory:
     """Return the memory that `write_memory` wrote, for a model that is now in `folder`.
 
-    A migration may need the `classes` and the tensors of the model's `predictor`.
+    A migration may need the `classes` and the tensors of the model's `predictor`. Its evidence of `patches`
+    is reminded of the scores that it gave.
     """
     tensors, base, pictures = safetensors.torch.load(content), folder.resolve(), []
     text = json.loads(tensors["text"].numpy().tobytes())
@@ -130,7 +142,7 @@ def read_memory(
     spaces = (Projection(**groups[name]) for name in _PROJECTIONS)
     digests = {str(place): each.digest for place, each in enumerate(pictures)}
     inliers = {digests[x]: {digests[y]: n for y, n in row.items()} for x, row in text["inliers"].items()}
-    return Memory(
+    memory = Memory(
         TrainingSet(text["classes"], catalog, tensors["labels"], pool, []),
         text["widths"],
         Projection(**groups["projection"]),
@@ -150,6 +162,9 @@ def read_memory(
         captions=groups["captions"],
         **sets,
     )
+    if patches and "scores" in tensors:
+        patches.remember([each.digest for each in _scored(memory)], tensors["scores"], tensors["suspicions"])
+    return memory
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #6b62ae3c
 _Part = TypeVar("_Part")
@@ -210,7 +225,7 @@ def _tensors(predictor: Predictor) -> dict[str, Tensor]:
     tensors |= {name: getattr(predictor, name) for name in ("reach", "correction", "compass")}
     return {name: tensor.contiguous() for name, tensor in tensors.items() if tensor is not None}
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #b92e4c7c
+# %% ../../nbs/internals/recognizer/storage.ipynb #2db360a3
 def check_replaceable(folder: Path, model: Model | None = None) -> None:
     """Refuse a `folder` that holds anything but a model, or answers that `model` does not hold."""
     RECOGNIZER.check_destination(folder)
@@ -246,7 +261,7 @@ def save_model(model: Model, folder: Path) -> None:
     if model.record:
         contents["record.json"] = json.dumps(asdict(model.record)).encode()
     if model.memory:
-        contents["memory.safetensors"] = write_memory(model.memory, folder)
+        contents["memory.safetensors"] = write_memory(model.memory, folder, model.predictor.patches)
     RECOGNIZER.save(folder, header, contents)
 
 # %% ../../nbs/internals/recognizer/storage.ipynb #17054ff3
@@ -298,7 +313,7 @@ def _if_there(
             warn(f"{faults[role]}. Until then the model can predict, but cannot be changed")
         return None
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #3040f68c
+# %% ../../nbs/internals/recognizer/storage.ipynb #595904d2
 def load_model(folder: Path) -> Model:
     """Return the model that is saved in `folder`. Nothing in its files is run."""
     with RECOGNIZER.open(folder) as bundle:
@@ -309,7 +324,7 @@ def load_model(folder: Path) -> Model:
             bundle, faults, "baseline", lambda content: _predictor(content, header["baseline"])
         )
         finder = _if_there(bundle, faults, "finder", Finder.from_bytes)
-        known = predictor.classes, safetensors.torch.load(bundle.read("predictor"))
+        known = predictor.classes, safetensors.torch.load(bundle.read("predictor")), predictor.patches
         memory = _if_there(bundle, faults, "memory", lambda content: read_memory(content, folder, *known))
         memory = memory and replace(memory, config=predictor.config)
         return Model(

@@ -20,7 +20,7 @@ PAPER_SIZE = 128
 # %% ../../nbs/internals/runtime/defaults.ipynb #783b18c3
 DistanceName: TypeAlias = Literal["angle", "local", "global", "random"]
 
-# %% ../../nbs/internals/runtime/defaults.ipynb #e46f019b
+# %% ../../nbs/internals/runtime/defaults.ipynb #036ca2f2
 TABLES = {  # The columns that each command writes.
     "predict": "path,label,confidence,known,label_2,confidence_2,label_3,confidence_3,error",
     "find": "path,label,confidence,known,x0,y0,x1,y1",
@@ -36,7 +36,7 @@ EXPERIMENTS = (
     *("abc-figure5", "abc-figure6", "abc-gap", "abc-defaults", "abc-deeper", "abc-frozen", "abc-jobs"),
     *("abc-scratch", "abc"),
     *(f"cct-table{number}" for number in range(1, 7)),
-    *("cct-figure2", "cct-figure3", "cct-claim", "cct", "finding", "joining", "evidence"),
+    *("cct-figure2", "cct-figure3", "cct-claim", "cct", "finding", "joining", "evidence", "commands"),
 )
 
 # %% ../../nbs/internals/runtime/defaults.ipynb #d55ab983

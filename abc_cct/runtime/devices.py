@@ -90,7 +90,7 @@ def own_share(items: Sequence[_Item], batch: int = 1) -> list[_Item]:
     count, rank = count_processes(), int(os.environ.get("RANK", "0"))
     return [item for place, item in enumerate(items) if place // batch % count == rank] if count > 1 else []
 
-# %% ../../nbs/internals/runtime/devices.ipynb #2a7d1196
+# %% ../../nbs/internals/runtime/devices.ipynb #3d05564b
 @dataclass(frozen=True)
 class Compute:
     """Where a network runs, and in which precision. `compile` forces or forbids compiled training steps."""
@@ -126,7 +126,7 @@ def _first_fault(name: str) -> str | None:
     return None
 
 
-def cpu_supports(instructions: Literal["avx512_bf16", "vnni"]) -> bool:
+def cpu_supports(instructions: Literal["avx512", "avx512_bf16", "vnni"]) -> bool:
     """Return whether the processor has these instructions. PyTorch's test is private: without it, say no."""
     test = getattr(torch.cpu, f"_is_{instructions}_supported", None)
     return test is not None and bool(test())
