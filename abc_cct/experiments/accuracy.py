@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SMALL_JOBS', 'rows', 'small_job', 'small_job_rows', 'format_small_jobs', 'as_clips', 'clip_rows']
 
-# %% ../../nbs/internals/experiments/accuracy.ipynb #10734a59
+# %% ../../nbs/internals/experiments/accuracy.ipynb #88b9a294
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -23,8 +24,9 @@ from ..data.images import Picture
 from ..data.splits import Job
 from .cases import load_case
 from .harness import Figures, Rows, grid, markdown_table
-from .scoring import embedder_of, nearest_labels, score_predictor
+from .scoring import embedder_of, nearest_labels, predictions, score_predictor, share_right
 from .summaries import Results
+from ..fast.predictor import Predictor
 from ..fast.recipe import fit_fast
 from ..fast.record import Record
 from ..fast.views import read_views
@@ -32,7 +34,7 @@ from ..learners.training_set import stills
 from ..nets.embedding import Embedder
 from ..runtime.defaults import DEFAULT_BACKBONE
 
-# %% ../../nbs/internals/experiments/accuracy.ipynb #5ff6a1b1
+# %% ../../nbs/internals/experiments/accuracy.ipynb #1e754b15
 _TURNTABLE = ["", "no pool", "anonymous", "side", "mixed angles", "skewed", "absent", "strangers"]
 _CASES = {
     "smoke": {"studio": ["", "no pool"], "shop": ["", "strangers"]},
@@ -40,12 +42,13 @@ _CASES = {
         "eth80": [*_TURNTABLE, "above", "unrelated"],
         "coil-100": _TURNTABLE,
         "grocery-store": ["", "no pool", "skewed", "absent", "strangers"],
-        **{name: ["", "no pool"] for name in ("produce", "norges", "snacks")},
+        **{name: ["", "no pool"] for name in ("produce", "norges", "snacks", "covers")},
     },
 }
+_PACKAGES = ("covers", "grocery-store", "norges", "snacks")
 _OTHER_BACKBONES = ["facebook/dinov2-base", "timm/resnet50.a1_in1k"]
 
-# %% ../../nbs/internals/experiments/accuracy.ipynb #1cf74122
+# %% ../../nbs/internals/experiments/accuracy.ipynb #ebb64bed
 def _share_error(record: Record, job: Job) -> float:
     """The total variation between the estimated shares of the pool and the true ones."""
     truth = Counter(label if label in job.catalog.labels else None for label in job.pool.labels)
@@ -53,31 +56,54 @@ def _share_error(record: Record, job: Job) -> float:
     return sum(abs(estimate[key] - truth[key] / truth.total()) for key in estimate) / 2
 
 
-def _nearest_class_token(job: Job, embedder: Embedder) -> float:
-    """Return the accuracy of the simplest rival: the cosine of the backbone's last layer."""
-    test = job.test.only(job.catalog.labels)
-    return float(np.mean(np.equal(nearest_labels(replace(job, test=test), embedder), test.labels)))
+def _second_look(predictor: Predictor, test: Labeled, embedder: Embedder, turn: bool) -> Figures:
+    def accuracy(photos: Labeled, **without: Any) -> float:
+        found = predictions(replace(predictor, **without), photos.pictures, embedder)
+        return share_right([each.label for each in found], photos)
+
+    figures = {"exported": accuracy(test, prints=None), "one_look": accuracy(test, prints=None, compass=None)}
+    if turn:
+        some = test.take(sorted(np.random.default_rng(0).permutation(len(test.labels))[:200]))
+        lying = [x.decode().rotate(90 * (1 + row % 3), expand=True) for row, x in enumerate(some.pictures)]
+        turned = Labeled([*map(Picture.of, lying)], some.labels)
+        figures |= {"upright": accuracy(some), "turned": accuracy(turned)}
+        figures["turned_one_look"] = accuracy(turned, prints=None, compass=None)
+    return figures
 
 
-def _measure(case: str, backbone: str = DEFAULT_BACKBONE) -> Figures:
-    job, embedder = load_case(case, "test"), embedder_of(backbone)
+def _measure(case: str, backbone: str = DEFAULT_BACKBONE, recipe: str = "fast") -> Figures:
+    job, embedder = load_case(case, "test"), embedder_of(backbone, recipe)
     predictor, record = fit_fast(read_views(job.catalog, job.pool.pictures, embedder))
     figures = score_predictor(predictor, job.test, embedder) | {"pool_used": len(record.photos)}
-    figures |= {"nearest": _nearest_class_token(job, embedder)}
-    if record.photos and (decided := record.decision):
-        figures |= {"unassigned": record.shares([])[None], "gist": decided.gist, "patches": decided.patches}
+    test = job.test.only(job.catalog.labels)
+    figures["nearest"] = share_right(nearest_labels(replace(job, test=test), embedder), test)
+    figures |= {
+        name: getattr(record.decision, name) for name in ("gist", "patches", "keypoints", "turns", "names")
+    }
+    if (name := case.removesuffix("/no pool")) in _CASES["cpu"] and (backbone, recipe) == (
+        DEFAULT_BACKBONE,
+        "fast",
+    ):
+        figures |= _second_look(predictor, test, embedder, turn=name in _PACKAGES)
+    if record.photos:
+        figures["unassigned"] = record.shares([])[None]
     if record.photos and all(job.pool.labels):
         figures["share_error"] = _share_error(record, job)
     return figures
 
 
 def rows(scale: str) -> Rows:
-    """Return one row for each case, and three for each other backbone."""
+    """Return one row for each case, two for `thorough` on each set, and three for each other backbone."""
     cases = [f"{name}/{variation}".rstrip("/") for name, each in _CASES[scale].items() for variation in each]
-    others, three = _OTHER_BACKBONES if scale == "cpu" else [], ["eth80/skewed", "grocery-store", "produce"]
-    return grid(_measure, "{case}", case=cases) | grid(
-        _measure, "{case} | {backbone}", backbone=others, case=three
-    )
+    found = grid(_measure, "{case}", case=cases)
+    if scale == "cpu":
+        plain, three = (
+            [name + end for name in _CASES[scale] for end in ("", "/no pool")],
+            ["eth80/skewed", "grocery-store", "produce"],
+        )
+        found |= grid(_measure, "{case} | {recipe}", recipe=["thorough"], case=plain)
+        found |= grid(_measure, "{case} | {backbone}", backbone=_OTHER_BACKBONES, case=three)
+    return found
 
 # %% ../../nbs/internals/experiments/accuracy.ipynb #e71a6e3f
 SMALL_JOBS = {

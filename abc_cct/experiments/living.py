@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['repeated', 'rows', 'answer_rows']
 
-# %% ../../nbs/internals/experiments/living.ipynb #f21311ee
+# %% ../../nbs/internals/experiments/living.ipynb #ffdc68c3
 import tempfile
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ from .harness import Figures, Rows, grid
 from .scoring import predictions
 from .timing import empty_cache
 from ..fast.matching import Matches
-from ..fast.memory import Memory, cluttered
+from ..fast.memory import Kept, Memory, cluttered
 from ..nets.embedding import Embedder
 from ..pages.questions import ask
 from ..recognizer.learning import judge, memory_of, refit, with_pool
@@ -64,15 +64,14 @@ def _grow(case: str) -> Figures:
     test = job.test.only(job.catalog.labels)
     return {name: _accuracies(model, test, new, embedder) for name, model in models.items()}
 
-# %% ../../nbs/internals/experiments/living.ipynb #8aecaa5f
+# %% ../../nbs/internals/experiments/living.ipynb #086b7204
 def repeated(memory: Memory, count: int) -> Memory:
     """Return a memory of `count` photos: its own, and then copies of them with a little noise."""
     pool = memory.data.pool
     many = pool.take([row % len(pool) for row in range(count)])
-    copies = [
-        replace(x, name=f"{x.name}#{n}", original=f"{n:015x}0" * 4) for n, x in enumerate(many.pictures)
-    ]  # type: ignore[call-arg]
-    pictures = pool.pictures + copies[len(pool) :]
+    kept = enumerate(cast(list[Kept], many.pictures))
+    copies = [replace(each, name=f"{each.name}#{n}", original=f"{n:015x}0" * 4) for n, each in kept]
+    pictures = [*pool.pictures, *copies[len(pool) :]]
     pairs = [(new.digest, old.digest) for new, old in zip(pictures, many.pictures, strict=True)]
 
     def copied(known: Mapping[str, Any]) -> dict[str, Any]:

@@ -37,7 +37,7 @@ from .scales import Scale
 from .summaries import Results
 from ..runtime.errors import InputError, check_choice
 
-# %% ../../nbs/internals/experiments/named.ipynb #a0424b5c
+# %% ../../nbs/internals/experiments/named.ipynb #96538cb5
 _GPU = "one H100"
 
 
@@ -124,7 +124,7 @@ _EXPERIMENTS = {
     "cct": _cct(cct_verdict.rows, "cct-tables", _EVERY_SCALE, cct_verdict.format_results),
     "finding": Experiment(finding.rows, "finding", summary=finding.format_results),
     "joining": Experiment(joining.rows, "joining", summary=joining.format_results),
-    "evidence": Experiment(evidence.rows, "evidence", summary=evidence.format_results),
+    "evidence": Experiment(evidence.rows, "evidence"),
     "commands": Experiment(speed_commands.rows, "commands", summary=speed_commands.format_results),
 }
 

@@ -21,7 +21,7 @@ def unit_layers(features: Tensor, widths: Sequence[int]) -> Tensor:
     """Scale each layer's channels to length 1."""
     return torch.cat([normalize(layer, dim=-1) for layer in features.split(list(widths), dim=-1)], dim=-1)
 
-# %% ../../nbs/3_beyond/02_whitening.ipynb #4311cc7d
+# %% ../../nbs/3_beyond/02_whitening.ipynb #bddd3639
 @dataclass(frozen=True)
 class Projection:
     """A fitted map from features `(count, ..., sum(widths))` to unit vectors `(count, ..., dims)`.
@@ -52,7 +52,8 @@ class Projection:
 
     @cached_property
     def _gains(self) -> Tensor:
-        return self.basis.norm(dim=0).clamp(min=1e-12)
+        gains: Tensor = self.basis.norm(dim=0)
+        return gains.clamp(min=1e-12)
 
     def explained(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return the unit vectors, and the share of each picture's squared length that they keep."""

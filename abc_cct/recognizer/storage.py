@@ -5,15 +5,17 @@
 # %% auto #0
 __all__ = ['RECOGNIZER', 'write_memory', 'read_memory', 'Model', 'check_replaceable', 'save_model', 'load_model']
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #559f9dfc
+# %% ../../nbs/internals/recognizer/storage.ipynb #a3f98918
 import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+import safetensors.numpy
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -42,7 +44,7 @@ from ..scenes.finder import Finder
 _SETS = ("taught", "passed", "resting", "claimed", "related")
 _PROJECTIONS, _CLUSTERS = ("whole", "gist"), ("counts", "centers", "gists", "scatter")
 
-# %% ../../nbs/internals/recognizer/storage.ipynb #b8ee15c7
+# %% ../../nbs/internals/recognizer/storage.ipynb #4ca6a8d3
 def _as_tensor(content: bytes) -> Tensor:
     return torch.frombuffer(bytearray(content), dtype=torch.uint8)
 
@@ -58,9 +60,11 @@ def write_memory(memory: Memory, folder: Path, patches: Evidence | None = None) 
     places = {each.digest: place for place, each in enumerate(pictures)}
     matches = memory.matches.only(places)  # An update that was interrupted has matched others too.
 
+    relative = cache(lambda parent: Path(relative_path(parent, folder)))
+
     def entry(picture: Kept) -> list[object]:
-        is_file = Path(picture.name).is_absolute()
-        name = Path(relative_path(picture.name, folder)).as_posix() if is_file else picture.name
+        is_file = (path := Path(picture.name)).is_absolute()
+        name = (relative(str(path.parent)) / path.name).as_posix() if is_file else picture.name
         return [name, is_file, picture.box, picture.follows, picture.digest, len(picture.jpeg)]
 
     text = {
@@ -94,12 +98,8 @@ def write_memory(memory: Memory, folder: Path, patches: Evidence | None = None) 
     if lessons := memory.lessons:
         groups |= {name: asdict(getattr(lessons, name)) for name in _PROJECTIONS}
         groups["lessons"] = {name: getattr(lessons, name) for name in _CLUSTERS}
-    tensors |= {
-        f"{group}.{name}": each.contiguous().clone()
-        for group in groups
-        for name, each in groups[group].items()
-    }
-    return safetensors.torch.save(tensors)
+    tensors |= {f"{group}.{name}": each for group in groups for name, each in groups[group].items()}
+    return safetensors.numpy.save({name: each.contiguous().numpy() for name, each in tensors.items()})
 
 
 def read_memory(
