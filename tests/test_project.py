@@ -191,13 +191,15 @@ def test_the_hook_commits_a_clean_notebook_and_leaves_unstaged_work(tmp_path):
 def test_the_readmes_figures_are_the_stored_ones():
     from abc_cct.experiments.harness import stored_results
 
-    stored, readme = stored_results("evidence-cpu"), (ROOT / "README.md").read_text(encoding="utf-8")
+    stored = stored_results("evidence-cpu") | stored_results("accuracy-cpu")
+    peers, readme = stored_results("peers-cpu"), (ROOT / "README.md").read_text(encoding="utf-8")
     lines = re.findall(r"^\| \[.*?\]\(data_cards/(\S+)\.md\): .*? \| (.*) \|$", readme, re.MULTILINE)
     assert len(lines) == 7
     for name, line in lines:
-        rival, _, *ours = (cell.partition(" (")[0] for cell in line.split(" | "))
-        rows = (stored.get(f"{name} | {each}", {}) for each in ("SIFT", "DINOv2", "SigLIP 2"))
-        best = max((row[key] for row in rows for key in ("accuracy", "by_name") if key in row), default=None)
-        ends = "/no pool | fast", " | fast", " | thorough"
-        shares = [best, *(stored.get(name + end, {}).get("accuracy") for end in ends)]
-        assert [rival, *ours] == ["not run" if each is None else f"{100 * each:.1f}" for each in shares]
+        cells = [cell.partition(" (")[0] for cell in line.split(" | ")]
+        rows = (stored.get(f"{name} | {each}", {}) for each in ("SIFT", "SigLIP 2"))
+        rivals = [row[key] for row in rows for key in ("accuracy", "by_name") if key in row]
+        peer = max((row["accuracy"] for key, row in peers.items() if key.startswith(f"{name} | ")), default=None)
+        ours = (stored.get(name + end, {}).get("accuracy") for end in ("/no pool", "", " | thorough"))
+        shares = [max(stored[name]["nearest"], *rivals), peer, *ours]
+        assert cells == ["not run" if each is None else f"{100 * each:.1f}" for each in shares]
