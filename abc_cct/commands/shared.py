@@ -21,7 +21,7 @@ from ..runtime.files import check_output, relative_path, write_output
 if TYPE_CHECKING:
     from abc_cct.data.images import Picture
 
-# %% ../../nbs/internals/commands/shared.ipynb #2a7e0e68
+# %% ../../nbs/internals/commands/shared.ipynb #8572469c
 app = typer.Typer(
     help="Recognize products from one catalog picture each and a pile of unlabeled photos.",
     add_completion=False,
@@ -45,7 +45,7 @@ LogDir = Annotated[Path | None, Option(help="A folder for the curves of training
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Precision = Annotated[
     Literal["auto", "float32", "bfloat16", "float16", "int8"],
-    Option(help="Of the network. int8 is for the fast recipe on an x86 CPU, and the model keeps it."),
+    Option(help="Of the network. int8 is for fast and thorough on an x86 CPU, and the model keeps it."),
 ]
 
 # %% ../../nbs/internals/commands/shared.ipynb #11fe8ca5

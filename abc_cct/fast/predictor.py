@@ -99,7 +99,7 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/fast/predictor.ipynb #ddd26946
+# %% ../../nbs/internals/fast/predictor.ipynb #016a6ea6
 class Judgment(NamedTuple):
     """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes.
 
@@ -228,9 +228,11 @@ class Predictor:
     def _wants_print(self, found: Judgment) -> Tensor:
         return self.is_unsure(found, self.config.sure_alone if self.threshold is None else 0)
 
-    def takes_turn(self, found: Judgment, first_best: Tensor) -> Tensor:
-        """Return whether a turned photo's judgment stands: its best score must beat the first look's."""
-        return found.scores.amax(dim=1) - first_best > self.config.turn_lead * self.temperature
+    def takes_turn(self, found: Judgment, first_scores: Tensor) -> Tensor:
+        """Return whether a turned photo's judgment stands: it must be both higher and clearer."""
+        first = found._replace(scores=first_scores)
+        is_higher = found.scores.amax(dim=1) > first.scores.amax(dim=1)
+        return is_higher & (self.lead(found) - self.lead(first) > self.config.turn_lead)
 
     def with_inliers(self, found: Judgment, inliers: Tensor) -> Judgment:
         """Return the judgment with the evidence of `(photos, classes)` inliers, for the unsure photos."""
@@ -265,7 +267,7 @@ class Predictor:
             features = features._replace(clutter=busy)
             looks[turn] = Look(features, turn, first.matches, self.first_look(features))
             votes = tally(votes, read_compass(self.compass, features.summary), torch.tensor(turn))
-        return looks[turn] if self.takes_turn(looks[turn].found, first.found.scores.max()) else first
+        return looks[turn] if self.takes_turn(looks[turn].found, first.found.scores) else first
 
     def look(self, photo: Picture, features: Features, embedder: Embedder, keep: bool = False) -> Look:
         """Judge a photo by its `features` and, if they leave it unsure, by its keypoints and its turns."""

@@ -85,7 +85,7 @@ def _clutter_tensor(picture: Tensor) -> Tensor:
     share = (edges.sum() - edges[2:-2, 2:-2].sum()) / (31**2 - 27**2)
     return ((share - 0.4) / 0.2).clamp(0, 1)
 
-# %% ../../nbs/internals/recognizer/export.ipynb #ddc3ffcd
+# %% ../../nbs/internals/recognizer/export.ipynb #ea5769b4
 class _Network(nn.Module):
     """From a square of `(size, size, 3)` floats to its summary and patches, rounded as stored ones are."""
 
@@ -104,33 +104,33 @@ class _Network(nn.Module):
 
 
 class _OneLook(nn.Module):
-    """One round of `Predictor._upright`. Its `state` has each turn's votes, use and best score."""
+    """One round of `Predictor._upright`, given the turns' votes and use, and the `first` look's scores."""
 
     def __init__(self, predictor: Predictor, embedder: Embedder) -> None:
         super().__init__()
         self.own, self.reader = _Network(embedder), embedder.reader and _Network(embedder.reader)
         self.predictor = predictor
 
-    def forward(self, picture: Tensor, state: Tensor) -> tuple[Tensor, ...]:
-        (votes, tried, bests), predictor = state.unbind(), self.predictor
+    def forward(self, picture: Tensor, state: Tensor, first: Tensor) -> tuple[Tensor, ...]:
+        (votes, tried), predictor = state.unbind(), self.predictor
         square, turn = _letterbox_tensor(picture, self.own.backbone.size), votes.argmax()
         square = _turned(square, turn)
         summaries, patches = self.own(square)
         if self.reader:  # As in `predict`, it sees the picture itself, or else the turned square.
-            first, later = (_letterbox_tensor(x, self.reader.backbone.size) for x in (picture, square))
-            summaries = torch.cat([self.reader(first.where(turn == 0, later))[0], summaries], dim=1)
+            own, later = (_letterbox_tensor(x, self.reader.backbone.size) for x in (picture, square))
+            summaries = torch.cat([self.reader(own.where(turn == 0, later))[0], summaries], dim=1)
         by_patches = predictor.read_patches(patches[0]) if predictor.patches else None
         found = predictor.judge(summaries, _clutter_tensor(picture)[None], by_patches)
 
         this = (torch.arange(4) == turn).float()
         if predictor.compass is not None:
             votes = tally(votes, read_compass(predictor.compass, summaries[0]) * (1 - tried @ this), turn)
-        bests = bests.lerp(found.scores.amax(dim=1), this)
-        is_refused = (votes.argmax() == turn) & ~predictor.takes_turn(found, bests[0])[0]
+        first = found.scores.where(turn == 0, first)
+        is_refused = (votes.argmax() == turn) & ~predictor.takes_turn(found, first)[0]
         votes = torch.eye(4)[0].where(is_refused, votes)
         again = (votes.argmax() != turn) & (predictor.is_unsure(found)[0] | (tried.sum() > 0))
         probabilities = (found.scores[0] / predictor.temperature).softmax(dim=0)
-        return again, torch.stack([votes, tried.maximum(this), bests]), probabilities, found.excess[0] > 0
+        return again, torch.stack([votes, tried.maximum(this)]), first, probabilities, found.excess[0] > 0
 
 
 def _turned(square: Tensor, turn: Tensor) -> Tensor:
@@ -139,7 +139,7 @@ def _turned(square: Tensor, turn: Tensor) -> Tensor:
         0, turn[None]
     )[0]
 
-# %% ../../nbs/internals/recognizer/export.ipynb #dfae9148
+# %% ../../nbs/internals/recognizer/export.ipynb #528c9f64
 _MOST_BYTES = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
 
 
@@ -189,20 +189,23 @@ def _graph(predictor: Predictor, embedder: Embedder) -> bytes:
     example, classes = torch.zeros(50, 70, 3, dtype=torch.uint8), len(predictor.classes)
     network, value = _OneLook(predictor, embedder), helper.make_tensor_value_info
     _check_size(sum(each.nbytes for each in [*network.parameters(), *_tensors(predictor).values()]))
-    model = trace_to_onnx(network, example, {0: "height", 1: "width"}, torch.zeros(3, 4))
+    model = trace_to_onnx(
+        network, example, {0: "height", 1: "width"}, torch.zeros(2, 4), torch.zeros(1, classes)
+    )
 
     def results(prefix: str, *batch: str) -> list[Any]:
         probabilities = value(f"{prefix}probabilities", TensorProto.FLOAT, [*batch, classes])
         return [probabilities, value(f"{prefix}known", TensorProto.BOOL, [*batch])]
 
-    picture, state = model.graph.input
+    picture, *states = model.graph.input
     counters = [value("loop.count", TensorProto.INT64, []), value("loop.again", TensorProto.BOOL, [])]
     body = copy.deepcopy(model.graph)
     body.ClearField("input")
-    body.input.extend([*counters, state, *results("loop.")])
-    first = [np.array(6), np.array(True), np.zeros((3, 4), "f"), np.zeros(classes, "f"), np.array(False)]
+    body.input.extend([*counters, *states, *results("loop.")])
+    first = [np.array(6), np.array(True), np.zeros((2, 4), "f"), np.zeros((1, classes), "f")]
+    first += [np.zeros(classes, "f"), np.array(False)]
     starts = [numpy_helper.from_array(each, f"start.{place}") for place, each in enumerate(first)]
-    ends = ["one.state", "one.probabilities", "one.known"]
+    ends = ["one.state", "one.first", "one.probabilities", "one.known"]
     loop = helper.make_node("Loop", [each.name for each in starts], ends, body=body)
     one = helper.make_graph([loop], "one picture", [picture], results("one."), starts)
     scan = helper.make_node("Scan", ["pictures"], ["probabilities", "known"], body=one, num_scan_inputs=1)
