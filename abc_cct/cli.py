@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../nbs/internals/cli.ipynb #a0c7edbe
+# %% ../nbs/internals/cli.ipynb #811a3894
+import atexit
+import gc
 import io
 import os
 import signal
@@ -63,7 +65,7 @@ def _checked_output() -> Iterator[None]:
     with io.TextIOWrapper(buffer, "utf-8", "replace", line_buffering=True) as text, redirect_stdout(text):
         yield
 
-# %% ../nbs/internals/cli.ipynb #43d22092
+# %% ../nbs/internals/cli.ipynb #559c7aca
 def _say(kind: str, message: object) -> None:
     print(f"abc-cct: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
@@ -77,6 +79,9 @@ def _run(arguments: Sequence[str] | None) -> int:
     for group in _COMMANDS:
         import_module(f"abc_cct.commands.{group}")
     keep_freed_memory()
+    if arguments is None:  # Searching PyTorch's modules for garbage takes a fifth of a short command's time.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     if not (sys.argv[1:] if arguments is None else arguments):
         arguments = ["--help"]
     try:

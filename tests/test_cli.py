@@ -168,3 +168,9 @@ def test_a_quick_command_imports_no_slow_library(job, command):
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "torch" in imported
     assert not {"sklearn", "scipy", "torchvision", "timm", "matplotlib", "torch._dynamo"} & {*imported}
+
+
+def test_a_recognizer_imports_nothing_that_only_training_needs():
+    code = "import sys; from abc_cct import Recognizer; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "torch" in imported and not {"torchvision", "timm", "matplotlib", "torch._dynamo"} & {*imported}

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['weak', 'strong', 'contrastive']
 
-# %% ../../nbs/internals/data/augment.ipynb #10f930de
+# %% ../../nbs/internals/data/augment.ipynb #ae05dff8
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchvision.transforms.v2.functional import autocontrast, equalize, rgb_to_grayscale
 
 from ..runtime.devices import send
 from ..runtime.randomness import RandomStream
@@ -58,7 +58,7 @@ def weak(pixels: Tensor, rng: RandomStream, rotation: float = 0) -> Tensor:
     turns = _turns(rotation * (2 * rng.uniform(len(pixels), 1)[:, 0] - 1))
     return _resample(pixels, _flips_and_crops(pixels, rng) @ turns)
 
-# %% ../../nbs/internals/data/augment.ipynb #7934b4d0
+# %% ../../nbs/internals/data/augment.ipynb #0e0007d9
 def _fade(pixels: Tensor, toward: Tensor, strength: Tensor) -> Tensor:
     return toward.lerp(pixels, 0.05 + 0.9 * strength)
 
@@ -67,17 +67,29 @@ def _smoothed(pixels: Tensor) -> Tensor:
     return functional.avg_pool2d(pixels, 3, 1, 1, count_include_pad=False).lerp(pixels, 4 / 13)
 
 
+def _vision() -> Any:
+    """Return torchvision's functions. Importing them takes over a second, which only training should pay."""
+    from torchvision.transforms.v2 import functional
+
+    return functional
+
+
+def _gray(pixels: Tensor) -> Tensor:
+    gray: Tensor = _vision().rgb_to_grayscale(pixels)
+    return gray
+
+
 def _posterize(pixels: Tensor, strength: Tensor) -> Tensor:
     step = 2 ** (4 - (5 * strength).floor())  # Keeps 4 to 8 bits.
     return ((pixels * 255).round() / step).floor() * step / 255
 
 
 _RECOLOR: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "autocontrast": lambda pixels, _: autocontrast(pixels),
-    "equalize": lambda pixels, _: equalize(pixels),
+    "autocontrast": lambda pixels, _: _vision().autocontrast(pixels),
+    "equalize": lambda pixels, _: _vision().equalize(pixels),
     "brightness": lambda pixels, strength: _fade(pixels, torch.zeros_like(pixels), strength),
-    "color": lambda pixels, strength: _fade(pixels, rgb_to_grayscale(pixels), strength),
-    "contrast": lambda pixels, strength: _fade(pixels, rgb_to_grayscale(pixels).mean((2, 3), True), strength),
+    "color": lambda pixels, strength: _fade(pixels, _gray(pixels), strength),
+    "contrast": lambda pixels, strength: _fade(pixels, _gray(pixels).mean((2, 3), True), strength),
     "sharpness": lambda pixels, strength: _fade(pixels, _smoothed(pixels), strength),
     "posterize": _posterize,
     "solarize": lambda pixels, strength: torch.where(pixels < strength, pixels, 1 - pixels),
@@ -129,7 +141,7 @@ def strong(pixels: Tensor, rng: RandomStream, recolor: bool = True, magnitude: f
             )
     return _cut_out(_resample(pixels, maps), rng)
 
-# %% ../../nbs/internals/data/augment.ipynb #c1bd88da
+# %% ../../nbs/internals/data/augment.ipynb #923ebf59
 def contrastive(pixels: Tensor, rng: RandomStream) -> Tensor:
     """Return SimCLR's augmented copies of `(batch, 3, size, size)` pixels."""
     area, flip, x, y = rng.uniform(len(pixels), 4).T
@@ -143,5 +155,5 @@ def contrastive(pixels: Tensor, rng: RandomStream) -> Tensor:
     pixels = _resample(pixels, _maps(side, crops))
     jitter, gray, *strengths = send(rng.uniform(len(pixels), 5), pixels.device).T[..., None, None, None]
     brightness, contrast, saturation = (1 + 0.4 * (2 * each - 1) * (jitter < 0.8) for each in strengths)
-    pixels = (rgb_to_grayscale(pixels).mean((2, 3), True).lerp(pixels, contrast) * brightness).clamp(0, 1)
-    return torch.lerp(rgb_to_grayscale(pixels), pixels, saturation * (gray > 0.2)).clamp(0, 1)
+    pixels = (_gray(pixels).mean((2, 3), True).lerp(pixels, contrast) * brightness).clamp(0, 1)
+    return torch.lerp(_gray(pixels), pixels, saturation * (gray > 0.2)).clamp(0, 1)

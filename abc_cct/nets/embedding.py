@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Features', 'Embedded', 'prepare_pixels', 'Embedder']
 
-# %% ../../nbs/internals/nets/embedding.ipynb #1ede233d
+# %% ../../nbs/internals/nets/embedding.ipynb #12976a26
 import copy
 import functools
 import math
@@ -26,6 +26,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from ..data.images import Picture, UnreadablePictureError, by_photo, clutter, letterbox
 from .backbones import Backbone, load_backbone
 from .kernels import fuse_blocks, in_bytes
+from .vit import ViT
 from .weights import OwnWeights, Weights, find_weights
 from ..runtime.cache import ArrayCache
 from ..runtime.defaults import DEFAULT_BACKBONE
@@ -181,7 +182,7 @@ class _CachedNetwork:
             features.append(Features(summary, item.clutter, patches))
         return features
 
-# %% ../../nbs/internals/nets/embedding.ipynb #93a2a858
+# %% ../../nbs/internals/nets/embedding.ipynb #0f246da5
 def _batch_size(device: torch.device, precision: str) -> int:
     usual = 128 if device.type != "cpu" else 16 if precision == "int8" else 8
     given = os.environ.get("ABC_CCT_BATCH") or str(usual)
@@ -233,10 +234,9 @@ class Embedder:
             "mean": list(net.mean),
             "std": list(net.std),
         }
+        side = net.network.config.patch_size if isinstance(net.network, ViT) else net.size  # A ViT takes any.
         with torch.no_grad():
-            self.widths = [
-                stage.summary.shape[1] for stage in net.stages(torch.zeros(1, 3, net.size, net.size))
-            ]
+            self.widths = [stage.summary.shape[1] for stage in net.stages(torch.zeros(1, 3, side, side))]
         self.patch_stage = (
             (len(self.widths) - 1) // 2 if patch_stage is None else patch_stage % len(self.widths)
         )
