@@ -199,7 +199,9 @@ def test_the_readmes_figures_are_the_stored_ones():
         cells = [cell.partition(" (")[0] for cell in line.split(" | ")]
         rows = (stored.get(f"{name} | {each}", {}) for each in ("SIFT", "SigLIP 2"))
         rivals = [row[key] for row in rows for key in ("accuracy", "by_name") if key in row]
-        peer = max((row["accuracy"] for key, row in peers.items() if key.startswith(f"{name} | ")), default=None)
+        peer = max(
+            (row["accuracy"] for key, row in peers.items() if key.startswith(f"{name} | ")), default=None
+        )
         ours = (stored.get(name + end, {}).get("accuracy") for end in ("/no pool", "", " | thorough"))
         shares = [max(stored[name]["nearest"], *rivals), peer, *ours]
         assert cells == ["not run" if each is None else f"{100 * each:.1f}" for each in shares]

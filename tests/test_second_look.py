@@ -182,6 +182,16 @@ def test_thorough_reads_titles_and_predicts_without_the_text_model(tmp_path):
         model.add(tmp_path / "later.csv")
 
 
+def test_thorough_without_a_pool_is_surer_of_a_photo_without_clutter():
+    job = draw_turntable(3, views=2)
+    model = Recognizer(recipe="thorough", size=56, decide={"turns": False}).fit(job.catalog)
+    (photo,), predictor = model._embedder.stream(job.test.pictures[:1]), model._learned.predictor
+    plain = replace(predictor, config=FastConfig(meaning_gain=0))
+    for clutter, gain in [(0, 2), (1, 1)]:
+        found, usual = (each.first_look(photo._replace(clutter=clutter)) for each in (predictor, plain))
+        torch.testing.assert_close(found.scores, gain * usual.scores)
+
+
 def test_a_clips_frames_have_its_title(tmp_path):
     write_clip(tmp_path / "a.mp4", [each.decode() for each in draw_turntable(1, views=4).pool.pictures])
     (table := tmp_path / "catalog.csv").write_text("path,label,title\na.mp4,4711,Green tea\n")

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..runtime.errors import InputError, check_whole
 
-# %% ../../nbs/internals/fast/config.ipynb #e19656ed
+# %% ../../nbs/internals/fast/config.ipynb #03d42c10
 @dataclass(frozen=True, kw_only=True)
 class FastConfig:
     """The settings of the `fast` recipe. None is negative, and one whose default is whole must be whole."""
@@ -82,8 +82,9 @@ class FastConfig:
 
     # The reader of `thorough` (3.18).
     name_weight: float = 2.0
-    names_alone: float = 1.0  # This and the next are for a model without a pool.
+    names_alone: float = 1.0  # This and the next two are for a model without a pool.
     meaning_alone: float = 0.7
+    meaning_gain: float = 1.0  # Without patches, the reader's close cosines would make a photo seem unsure.
 
     # Sifting (the page "Which photos to learn from").
     fewest_to_sift: int = 20

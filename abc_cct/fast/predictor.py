@@ -99,7 +99,7 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/fast/predictor.ipynb #016a6ea6
+# %% ../../nbs/internals/fast/predictor.ipynb #b2dc7e0e
 class Judgment(NamedTuple):
     """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes.
 
@@ -190,6 +190,8 @@ class Predictor:
         read |= {"patches": by_patches} if by_patches else {}
         theirs = {name: each[0] for name, each in read.items()}
         scores, weights = mix(scores, self.others, theirs, clutter, self.config)
+        if self.threshold is None and "meaning" in self.others:
+            scores = scores * (1 + self.config.meaning_gain * (1 - clutter))[:, None]
         for name, weight in weights.items():
             if self.others[name].of_patches:
                 suspicion = suspicion.lerp(read[name][1], weight)
