@@ -7,7 +7,6 @@ __all__ = ['repeated', 'rows', 'answer_rows']
 
 # %% ../../nbs/internals/experiments/living.ipynb #ffdc68c3
 import tempfile
-import time
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,14 +22,12 @@ from ..data.images import Picture
 from .cases import load_case
 from .harness import Figures, Rows, grid
 from .scoring import predictions
-from .timing import empty_cache
 from ..fast.matching import Matches
 from ..fast.memory import Kept, Memory, cluttered
 from ..nets.embedding import Embedder
 from ..pages.questions import ask
 from ..recognizer.learning import judge, memory_of, refit, with_pool
 from ..recognizer.recipes import Recipe
-from ..recognizer.recognizer import Recognizer
 from ..recognizer.storage import Model, save_model
 from ..recognizer.updating import add_to_model, update_model
 
@@ -191,27 +188,10 @@ def _measure_answers(case: str, split: str = "test", trials: int = 30) -> Figure
         "broken": int((~after & before).sum()),
     }
 
-# %% ../../nbs/internals/experiments/living.ipynb #896af1e1
-def _speed(case: str) -> Figures:
-    job, seconds = load_case(case, "val"), []
-    truth = {each.digest: label for each, label in zip(job.pool.pictures, job.pool.labels, strict=True)}
-    with tempfile.TemporaryDirectory() as folder, empty_cache():
-        start = time.process_time()
-        Recognizer().fit(job.catalog.pictures, job.catalog.labels, pool=job.pool.pictures).save(
-            saved := f"{folder}/model"
-        )
-        seconds.append(time.process_time() - start)
-        for _ in range(4):
-            answers = {each: truth[each.photo.digest] for each in Recognizer.load(saved).review(10).questions}
-            start = time.process_time()
-            Recognizer.load(saved).update(answers=answers).save(saved)
-            seconds.append(time.process_time() - start)
-    return {"photos": len(truth), "first_fit": seconds[0], "updates": seconds[1:]}
-
-
+# %% ../../nbs/internals/experiments/living.ipynb #fccb76e4
 def answer_rows(scale: str) -> Rows:
-    """Return one row for each data set whose pool has labels, and one for the speed."""
+    """Return one row for each data set whose pool has labels."""
     if scale == "smoke":
         return {"shop": partial(_measure_answers, "shop", trials=2)}
     cases = ["eth80/skewed", "coil-100/skewed", "produce", "grocery-store", "norges"]
-    return grid(_measure_answers, "{case}", case=cases) | {"speed": partial(_speed, "grocery-store")}
+    return grid(_measure_answers, "{case}", case=cases)

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..runtime.errors import InputError, check_whole
 
-# %% ../../nbs/internals/fast/config.ipynb #03d42c10
+# %% ../../nbs/internals/fast/config.ipynb #c1243c09
 @dataclass(frozen=True, kw_only=True)
 class FastConfig:
     """The settings of the `fast` recipe. None is negative, and one whose default is whole must be whole."""
@@ -78,7 +78,7 @@ class FastConfig:
     most_for_keypoints: int = 4000
     compass_sample: int = 12  # So many catalog pictures, and as many photos.
     least_reliable: float = 0.7
-    turn_lead: float = 0.5  # A turn must widen the lead by so much.
+    turn_lead: float = 0.5  # A turn must raise the best logit, or without a pool its lead, by so much.
 
     # The reader of `thorough` (3.18).
     name_weight: float = 2.0

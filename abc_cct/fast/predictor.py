@@ -99,7 +99,7 @@ class Prediction:
     score: float
     probabilities: NDArray[np.float64] = field(repr=False, compare=False)
 
-# %% ../../nbs/internals/fast/predictor.ipynb #b2dc7e0e
+# %% ../../nbs/internals/fast/predictor.ipynb #b4c849b7
 class Judgment(NamedTuple):
     """`(photos, classes)` scores, each photo's `score` for `known`, and by how much that passes.
 
@@ -231,10 +231,12 @@ class Predictor:
         return self.is_unsure(found, self.config.sure_alone if self.threshold is None else 0)
 
     def takes_turn(self, found: Judgment, first_scores: Tensor) -> Tensor:
-        """Return whether a turned photo's judgment stands: it must be both higher and clearer."""
-        first = found._replace(scores=first_scores)
-        is_higher = found.scores.amax(dim=1) > first.scores.amax(dim=1)
-        return is_higher & (self.lead(found) - self.lead(first) > self.config.turn_lead)
+        """Return whether a turned photo's judgment stands, given the scores of the first look."""
+        rise = (found.scores.amax(dim=1) - first_scores.amax(dim=1)) / self.temperature
+        if self.threshold is not None:
+            return rise > self.config.turn_lead
+        widening = self.lead(found) - self.lead(found._replace(scores=first_scores))
+        return (rise > 0) & (widening > self.config.turn_lead)  # Without a pool, each look has its own scale.
 
     def with_inliers(self, found: Judgment, inliers: Tensor) -> Judgment:
         """Return the judgment with the evidence of `(photos, classes)` inliers, for the unsure photos."""
