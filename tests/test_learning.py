@@ -5,14 +5,17 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+import torch
 
 from abc_cct import InputError, InputWarning, Recognizer
 from abc_cct.data.collections import read_labeled
 from abc_cct.data.turntable import draw_turntable
 from abc_cct.fast.config import FastConfig
+from abc_cct.fast.memory import cluttered
 
 NAMES = ["00123", "3-4", '=thé, "<b>"']
 
@@ -256,3 +259,14 @@ def test_answers_that_are_all_old_get_a_warning(cli, root, label):
     fill(table, label)
     first, again = (cli("update", root / "model", "--answers", table) for _ in range(2))
     assert first.err == "" and "has all these answers already" in again.err
+
+
+def test_a_saved_model_need_not_score_its_photos_patches_again(tmp_path):
+    shop = draw_turntable(3, views=4, shop=True)
+    fitted = Recognizer(size=56, decide={"patches": 0.5}).fit(shop.catalog, pool=shop.pool.pictures)
+    fitted.save(tmp_path)
+    model = Recognizer.load(tmp_path)._learned
+    kind, photos = model.predictor.patches, cluttered(model.memory.data.pool)
+    expected = kind.read(model.memory.patches(photos))
+    with patch.object(type(kind), "read", side_effect=AssertionError):
+        torch.testing.assert_close(model.memory.read_patches(kind, photos), expected)

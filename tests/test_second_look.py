@@ -220,6 +220,15 @@ def test_no_keypoints_are_kept_against_a_users_wish(desk, blind):
     assert {key for key, each in memory.matches.keypoints.items() if not len(each)} == memory.resting != set()
 
 
+@pytest.mark.parametrize(("names", "is_suggested"), [(["apple", "lemon"], True), (["A-1", "A-2"], False)])
+def test_fit_suggests_thorough_for_names_in_words(cli, desk, tiny_vit, tmp_path, names, is_suggested):
+    (catalog := tmp_path / "catalog").mkdir()
+    for name, picture in zip(names, desk.catalog.pictures, strict=False):
+        picture.decode().save(catalog / f"{name}.png")
+    result = cli("fit", catalog, "-o", tmp_path / "model", "--backbone", tiny_vit, "--size", "28")
+    assert result.status == 0 and ("--recipe thorough" in result.out) == is_suggested
+
+
 def test_fast_refuses_a_weight_for_names(desk):
     with pytest.raises(InputError, match="choose thorough"):
         Recognizer(decide={"names": 1}).fit(desk.catalog)

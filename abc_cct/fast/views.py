@@ -184,16 +184,14 @@ def _with_prints(views: Views) -> Views:
         hints = along_chains(hints, links, config)
     return replace(views, prints=prints, hints=hints)
 
-# %% ../../nbs/internals/fast/views.ipynb #78350f6b
+# %% ../../nbs/internals/fast/views.ipynb #d50ffeea
 def _with_compass(views: Views, embedder: Embedder | None) -> Views:
     memory = views.memory
     if not memory.decide.get("turns", True):
         return replace(views, decision=views.decision.choosing("turns", False, "", memory.decide))
     catalog, pool = (memory.four_ways(each, embedder) for each in (views.data.catalog, views.data.pool))
-    if not len(
-        samples := torch.cat([catalog, pool])
-    ):  # Only a backbone can make them, and `remove` runs none.
-        return views
+    if not len(samples := torch.cat([catalog, pool])):
+        return views  # Only a backbone can make them, and `remove` runs none.
     if (share := reliability(samples)) < memory.config.least_reliable and len(catalog):
         samples, share = catalog, reliability(catalog)  # The pool's photos may themselves lie any way up.
     reason = f"the way up is found for {share:.0%} of {len(samples)} pictures"
