@@ -114,5 +114,5 @@ def test_a_model_in_int8_is_read_in_int8_and_exported(shop, tiny_vit, tmp_path):
 
 @pytest.mark.slow
 def test_the_benchmark_runs():
-    figures = time_peers(2, random_vit(ViTConfig(16, 1, 2, 32, 14, 28)), 56)
+    figures = time_peers(1, random_vit(ViTConfig(16, 1, 2, 32, 14, 28)), 56)
     assert figures["onnxruntime_int8_per_second"] > 0 and figures["int8_per_second"] > 0

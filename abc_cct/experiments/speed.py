@@ -50,13 +50,13 @@ from ..runtime.defaults import DEFAULT_BACKBONE
 from ..runtime.devices import choose_compute
 from ..runtime.errors import InputError
 
-# %% ../../nbs/internals/experiments/speed.ipynb #eb93c89d
+# %% ../../nbs/internals/experiments/speed.ipynb #8913a790
 _SENSITIVE = ["eth80", "eth80/side", "eth80/mixed angles", "eth80/skewed", "eth80/absent", "grocery-store"]
 
 
 def _serving_rows() -> Rows:
     return {
-        "peers": partial(time_peers, 16),
+        "peers": partial(time_peers, 2),
         **grid(int8_cost, "int8: {case}", case=DATA_SETS),
         **grid(export_agreement, "export: {case}", case=["eth80", "grocery-store"]),
     }

@@ -194,7 +194,7 @@ def int8_cost(case: str) -> Figures:
     """Return the test accuracy of `fast` in float32 and in int8."""
     return {each: _accuracy(case, "test", Embedder(precision=each)) for each in ("float32", "int8")}
 
-# %% ../../nbs/internals/experiments/speed_embedding.ipynb #4525d0b8
+# %% ../../nbs/internals/experiments/speed_embedding.ipynb #c27fdbcf
 def _runtimes(embedder: Embedder, scratch: Path) -> dict[str, Callable[[NDArray[np.float32]], Any]]:
     """Return the network as each installed runtime runs it, on a batch of pixels."""
     if not all(map(find_spec, ["onnxscript", "onnxruntime"])):
@@ -229,9 +229,10 @@ def _plain_loop(run: Callable[[NDArray[np.float32]], Any], embedder: Embedder, p
         run(np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32))
 
 
-def time_peers(count: int, backbone: str | OwnWeights = DEFAULT_BACKBONE, size: int = 224) -> Figures:
+def time_peers(batches: int, backbone: str | OwnWeights = DEFAULT_BACKBONE, size: int = 224) -> Figures:
     """Return each contender's pictures a second."""
     embedder, in_bytes = (Embedder(backbone, size, "cpu", each) for each in ("auto", "int8"))
+    count = batches * embedder.batch_size  # The peers' graphs take whole batches only.
     with _photos(count, (256, 256)) as paths, tempfile.TemporaryDirectory() as scratch:
         contenders = {"ours": partial(_embed, embedder, paths), "int8": partial(_embed, in_bytes, paths)}
         for name, run in _runtimes(embedder, Path(scratch)).items():
