@@ -145,7 +145,7 @@ def _prediction_cells(result: "Prediction | InputError") -> list[object]:
     cells += [cell for alternative in result.alternatives for cell in alternative]
     return cells + [""] * (8 - len(cells))
 
-# %% ../../nbs/internals/commands/recognizing.ipynb #b657b43f
+# %% ../../nbs/internals/commands/recognizing.ipynb #91bdb3c0
 @app.command("predict")
 def _predict(
     model: ModelPath,
@@ -156,12 +156,12 @@ def _predict(
     precision: Precision = "auto",
 ) -> None:
     """Label photos, one CSV row each."""
-    from abc_cct.recognizer.storage import load_model  # A `Recognizer` would wait for scikit-learn.
+    from abc_cct.recognizer.storage import load_predictor  # A `Recognizer` would wait for scikit-learn.
 
     check_table(output, TABLES["predict"])
     pictures = read_pictures(*photos)
-    loaded = load_model(model.expanduser())
-    results = [*loaded.predictor.recognize(pictures, loaded.backbone.embedder(backbone, device, precision))]
+    predictor, identity = load_predictor(model.expanduser())
+    results = [*predictor.recognize(pictures, identity.embedder(backbone, device, precision))]
     rows = [[each, *_prediction_cells(result)] for each, result in zip(pictures, results, strict=True)]
     write_table(output, TABLES["predict"], rows)
     warn_of_faults(results, *photos)

@@ -96,7 +96,7 @@ class _Bench:
         found = judge(predictor, self.views.memory, self.held_out)
         return truth >= 0, (found.scores.argmax(dim=1) == truth)[truth >= 0].double(), found
 
-# %% ../../nbs/internals/experiments/ablation.ipynb #06e33cd8
+# %% ../../nbs/internals/experiments/ablation.ipynb #eab67801
 def _fixed_weights(bench: _Bench) -> Predictor:
     others = {name: replace(kind, by_photo=False) for name, kind in bench.usual.others.items()}
     return replace(bench.usual, others=others)
@@ -110,6 +110,7 @@ _CONTROLS: dict[str, dict[str, Callable[[_Bench], Predictor]]] = {
         "No gist": lambda bench: bench.deciding(gist=0),
         "No patches": lambda bench: bench.deciding(patches=0),
         "No copies of the catalog": lambda bench: bench.deciding(copies=False),
+        "No keypoints": lambda bench: bench.deciding(keypoints=False),
         "No handicaps": lambda bench: bench.fit(handicaps=False),
         "No paths": lambda bench: bench.fit(path_weight=0),
         "No caution": lambda bench: bench.deciding(caution=0),
@@ -133,6 +134,7 @@ _CONTROLS: dict[str, dict[str, Callable[[_Bench], Predictor]]] = {
         "A new fit in their place": lambda bench: bench.recalled(answers=bench.told().answers),
     },
 }
+_CONTROLS["test"] = {name: _CONTROLS["pool"][name] for name in ("No handicaps", "No paths", "Twelve stages")}
 _CASES = {
     "pool": [
         "eth80",
@@ -147,21 +149,22 @@ _CASES = {
     "unrelated": ["eth80/unrelated"],
     "clips": ["eth80/skewed"],
     "answers": ["eth80/skewed", "produce", "norges"],
+    "test": ["grocery-store", "produce"],
 }
 
-# %% ../../nbs/internals/experiments/ablation.ipynb #7322ad92
+# %% ../../nbs/internals/experiments/ablation.ipynb #afb2ae76
 @lru_cache(maxsize=1)
-def _benches(case: str, filmed: bool) -> list[_Bench]:
+def _benches(case: str, kind: str) -> list[_Bench]:
     if case != "small jobs":
-        return [_Bench.of(load_case(case, "val"), filmed)]
+        return [_Bench.of(load_case(case, "test" if kind == "test" else "val"), kind == "clips")]
     return [
-        _Bench.of(small_job(kind, seed)) for kind, count in SMALL_JOBS["cpu"].items() for seed in range(count)
+        _Bench.of(small_job(name, seed)) for name, count in SMALL_JOBS["cpu"].items() for seed in range(count)
     ]
 
 
 def _measure(kind: str, case: str, control: str) -> Figures:
     benches, controls = (
-        _benches(case, kind == "clips"),
+        _benches(case, kind),
         {_WHOLE: lambda bench: bench.usual, **_CONTROLS[kind]},
     )
     judged = [[bench.judged(controls[name](bench)) for bench in benches] for name in (control, _WHOLE)]

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['CHECKPOINT_NAME', 'stamp_of', 'locked', 'Bundle', 'Format']
 
-# %% ../../nbs/internals/runtime/bundles.ipynb #b4f89f4b
+# %% ../../nbs/internals/runtime/bundles.ipynb #5bb53146
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ from filelock import FileLock
 from .errors import InputError
 from .files import check_writable, sync_folder, write_atomically
 
-# %% ../../nbs/internals/runtime/bundles.ipynb #4b997ee0
+# %% ../../nbs/internals/runtime/bundles.ipynb #d0f86a12
 def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
@@ -30,15 +30,13 @@ def _header_checksum(header: Mapping[str, Any]) -> str:
     return _checksum(json.dumps({**header, "checksum": None}, sort_keys=True).encode())
 
 
-def _read_data(path: Path) -> bytes | None:
-    """Return the content of a file that is named by its checksum, or `None` if it is gone."""
-    try:
-        content = path.read_bytes()
-    except FileNotFoundError:
-        return None
-    if _checksum(content) != path.name.split(".")[1]:
-        raise InputError(f"{path} is damaged, and a save would delete it: restore it, or delete it yourself")
-    return content
+def _check_data(path: Path) -> None:
+    """Refuse a file that differs from the checksum in its name. One that is gone is no loss."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest()[:16] != path.name.split(".")[1]:
+            raise InputError(
+                f"{path} is damaged, and a save would delete it: restore it, or delete it yourself"
+            )
 
 
 def _openness(path: Path) -> int:
@@ -83,7 +81,7 @@ class Bundle:
             raise ValueError(f"{name} does not match its checksum")
         return self.contents[name]
 
-# %% ../../nbs/internals/runtime/bundles.ipynb #8823fe5c
+# %% ../../nbs/internals/runtime/bundles.ipynb #6cd45fd2
 CHECKPOINT_NAME = "checkpoint.safetensors"
 
 
@@ -106,7 +104,9 @@ class Format:
 
     def stored(self, folder: Path, role: str = "*") -> Iterator[bytes]:
         """Yield each file of this `role` that a save would replace, even if no header names it."""
-        return filter(None, map(_read_data, self._data(folder, role)))
+        for path in self._data(folder, role):
+            with suppress(FileNotFoundError):
+                yield path.read_bytes()
 
     def _header(self, folder: Path, text: bytes) -> dict[str, Any]:
         if not self._is_ours(header := json.loads(text)):
@@ -135,7 +135,7 @@ class Format:
         if others - {CHECKPOINT_NAME}:
             raise InputError(f"{folder} exists and is not a {self.kind}, so it will not be overwritten")
         for path in self._data(folder):
-            _read_data(path)
+            _check_data(path)
 
     def save(self, folder: Path, header: Mapping[str, Any], contents: Mapping[str, bytes]) -> None:
         """Replace what is in `folder`. The `contents` are named `<role>.<extension>`."""
@@ -160,25 +160,29 @@ class Format:
                 if path.name not in named:
                     path.unlink()
 
-    def _read(self, folder: Path) -> Bundle:
-        """All files as of one moment: if a writer came between, they are read again."""
+    def _read(self, folder: Path, roles: Container[str]) -> Bundle:
+        """Their files as of one moment: if a writer came between, they are read again."""
         while True:
             text = (folder / "model.json").read_bytes()
             header, contents = self._header(folder, text), {}
             for name in filter(self._is_data, header["files"].values()):
-                with suppress(FileNotFoundError):
-                    contents[name] = (folder / name).read_bytes()
+                if name.split(".")[0] in roles:
+                    with suppress(FileNotFoundError):
+                        contents[name] = (folder / name).read_bytes()
             if (folder / "model.json").read_bytes() == text:
                 return Bundle(folder, header, contents)
 
     @contextmanager
-    def open(self, folder: Path) -> Iterator[Bundle]:
-        """Open `folder` as a `Bundle`. A fault in the block is reported as damage, so use no GPU there."""
+    def open(self, folder: Path, *roles: str) -> Iterator[Bundle]:
+        """Open `folder` as a `Bundle` with the files of these `roles`, by default all.
+
+        A fault in the block is reported as damage, so use no GPU there.
+        """
         if not (folder / "model.json").is_file():
             reason = "has no model.json" if folder.exists() else "does not exist"
             raise InputError(f"{folder} is not a {self.kind}: it {reason}")
         try:
-            yield self._read(folder)
+            yield self._read(folder, roles or self.roles)
         except InputError:
             raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
