@@ -81,7 +81,7 @@ class Bundle:
             raise ValueError(f"{name} does not match its checksum")
         return self.contents[name]
 
-# %% ../../nbs/internals/runtime/bundles.ipynb #6cd45fd2
+# %% ../../nbs/internals/runtime/bundles.ipynb #7cd23a42
 CHECKPOINT_NAME = "checkpoint.safetensors"
 
 
@@ -161,7 +161,7 @@ class Format:
                     path.unlink()
 
     def _read(self, folder: Path, roles: Container[str]) -> Bundle:
-        """Their files as of one moment: if a writer came between, they are read again."""
+        """The files of these `roles` as of one moment: if a writer came between, they are read again."""
         while True:
             text = (folder / "model.json").read_bytes()
             header, contents = self._header(folder, text), {}
