@@ -77,15 +77,18 @@ _PEERS: dict[str, tuple[str, Callable[..., Any], dict[str, list[Any]]]] = {
 def _problem(case: str, split: str, kind: str) -> tuple[Tensor, Tensor, Tensor, list[int]]:
     """The catalog, its labels, the pool followed by the held-out pictures, and the classes of the latter."""
     job, embedder = load_case(case, split), embedder_of()
-    data = embed_training_set(job.catalog, job.pool.pictures, embedder)
+    data, held_out = (
+        embed_training_set(job.catalog, job.pool.pictures, embedder),
+        job.test.only(job.catalog.labels),
+    )
     training = torch.cat([data.catalog.summaries, data.pool.summaries])
-    summaries = torch.cat([training, embedder.summarize(job.test.pictures)[0].summaries])
+    summaries = torch.cat([training, embedder.summarize(held_out.pictures)[0].summaries])
     if kind == "class token":
         network = load_vit(embedder.weights).requires_grad_(False)
         features = normalize(network.norm(summaries[:, -embedder.widths[-1] :].float()), dim=1)
     else:
         features = whiten_summaries(training, embedder.widths)(summaries)
-    truth = [data.classes.index(label) for label in job.test.labels]
+    truth = [data.classes.index(label) for label in held_out.labels]
     return features[: len(data.catalog)], data.labels, features[len(data.catalog) :], truth
 
 
@@ -104,16 +107,30 @@ def _measure(case: str, kind: str, name: str) -> Figures:
     }
 
 
+_CASES = {
+    "smoke": ["studio"],
+    "cpu": [
+        "eth80",
+        "coil-100",
+        "covers",
+        "grocery-store",
+        "norges",
+        "produce",
+        "eth80/skewed",
+        "coil-100/skewed",
+    ],
+}
+
+
 def rows(scale: str) -> Rows:
     """Return one row for each peer that is installed, on each case and kind of features."""
     names = [name for name, (package, *_) in _PEERS.items() if importlib.util.find_spec(package)]
     for name in _PEERS.keys() - names:
         warn(f"{name} is not run: it needs {_PEERS[name][0]}, which the `peers` extra installs")
-    cases = (
-        ["studio"]
-        if scale == "smoke"
-        else ["eth80", "coil-100", "grocery-store", "eth80/skewed", "coil-100/skewed"]
-    )
     return grid(
-        _measure, "{case} | {kind} | {name}", case=cases, kind=["class token", "our features"], name=names
+        _measure,
+        "{case} | {kind} | {name}",
+        case=_CASES[scale],
+        kind=["class token", "our features"],
+        name=names,
     )
