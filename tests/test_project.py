@@ -197,7 +197,8 @@ def test_the_readmes_figures_are_the_stored_ones():
     assert len(lines) == 7
     for name, line in lines:
         cells = [cell.partition(" (")[0] for cell in line.split(" | ")]
-        rows = (stored.get(f"{name} | {each}", {}) for each in ("SIFT", "SigLIP 2"))
+        rows = [stored.get(f"{name} | {each}", {}) for each in ("SIFT", "SigLIP 2")]
+        rows.append(peers.get(f"{name} | class token | Nearest catalog picture", {}))
         rivals = [row[key] for row in rows for key in ("accuracy", "by_name") if key in row]
         peer = max(
             (row["accuracy"] for key, row in peers.items() if key.startswith(f"{name} | ")), default=None
