@@ -179,7 +179,8 @@ def _fitted(job: Job, embedder: Embedder) -> Predictor:
 
 def precision_cost(case: str, backbone: str | OwnWeights = DEFAULT_BACKBONE) -> Figures:
     """Return the test accuracy of `fast` in each precision, and the `count` of test photos."""
-    job, figures = load_case(case, "test"), {}
+    job = load_case(case, "test")
+    figures: Figures = {}
     for precision in ["float32", "bfloat16"] + ["int8"] * has_onednn():
         embedder = Embedder(backbone, device="cpu", precision=precision)
         scored = score_predictor(_fitted(job, embedder), job.test, embedder)
