@@ -123,11 +123,11 @@ def test_steps_and_seeds_change_the_rows_and_stored_ones_give_the_hours(cli, tmp
         return cli("reproduce", "abc-scratch", "-o", tmp_path, *more).out
 
     assert run("--steps", 10, "--seeds", 2).count('"steps": 10') == 6
+    stored = tmp_path / "abc-smoke-10-steps.json"
+    stored.write_text(re.sub(r'"took": [\d.]+', '"took": 0.0', stored.read_text()))  # As on a fast machine.
     more = run("--steps", 10, "--seeds", 3, "--dry-run")
     assert "6 stored, 3 to run" in more and "Timed: " in more and "Assumed" not in more
-    assert "3 to run" in run("--dry-run") and [path.name for path in tmp_path.iterdir()] == [
-        "abc-smoke-10-steps.json"
-    ]
+    assert "3 to run" in run("--dry-run") and list(tmp_path.iterdir()) == [stored]
     assert "no steps or seeds" in cli("reproduce", "peers", "--steps", 5).err
 
 

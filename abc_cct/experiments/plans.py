@@ -43,7 +43,7 @@ def _hours(names: list[str], path: Path, cost: Cost, scale: str) -> Iterator[str
     stored = [
         (_unseeded(name), row)
         for name, row in read_rows(path).items()
-        if is_measured(row) and row.get("took")
+        if is_measured(row) and row.get("took") is not None
     ]
     alike = [[row for kind, row in stored if kind == _unseeded(name)] for name in names]
     if timed := [rows for rows in alike if rows]:
