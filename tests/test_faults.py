@@ -31,10 +31,11 @@ from abc_cct.toys import toy_trainer
 
 # Runs the command in forks of one warm process, and sends each a signal at its n-th rename or deletion.
 DYING = """
-import os, sys
+import os, signal, sys
 from abc_cct.cli import main
 import abc_cct.recognizer.recognizer
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 number, folder, *arguments = sys.argv[1:]
 for line in sys.stdin:
     if child := os.fork():
