@@ -132,8 +132,8 @@ def test_a_compiled_step_never_waits_and_makes_the_eager_update(request, monkeyp
 @pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
 def test_train_cct_never_waits_and_returns_to_the_callers_device(monkeypatch, name):
     monkeypatch.setattr(Translation, "_step", waiting_is_an_error()(Translation._step))
-    encoder = timm.create_model(name, **{"img_size": 16, "depth": 1} if name == "test_vit" else {})
-    pictures = torch.rand(12, 3, 16, 16)
+    encoder = timm.create_model(name, **{"img_size": 32, "depth": 1} if name == "test_vit" else {})
+    pictures = torch.rand(12, 3, 32, 32)  # At 16, a pretend GPU has the CPU's fault: see `sound_compute`.
     labeled = pictures[:4], [0, 1, 0, 1]
     run = train_cct(encoder, labeled, pictures[4:], labeled=labeled, steps=2, batch_size=8)
     assert run.translation.compute.device.type == "cuda" and run.network(pictures, pictures).is_cpu

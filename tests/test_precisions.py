@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
+import timm
 import torch
 
-from abc_cct import Recognizer
+from abc_cct import Recognizer, train_abc, train_cct
 from abc_cct.data.turntable import draw_turntable
 from abc_cct.learners.fixmatch import FixMatch
 from abc_cct.runtime.devices import choose_compute, cpu_supports
@@ -59,3 +60,27 @@ def test_the_default_backbone_recognizes_the_drawn_products(cli, job, tmp_path, 
     assert cli("fit", job / "catalog.csv", job / "pool.csv", "-o", tmp_path / "model", *named).status == 0
     result = json.loads(cli("evaluate", tmp_path / "model", job / "test.csv", "--json", *named).out)
     assert result["accuracy"] > 0.9
+
+
+def resnet_and_pictures(side):
+    """At 16 pixels, the last strided convolution of this ResNet gets a single column."""
+    torch.manual_seed(0)
+    pictures = torch.rand(12, 3, side, side)
+    return timm.create_model("test_resnet", num_classes=2), (pictures[:4], [0, 1, 0, 1]), pictures[4:]
+
+
+@pytest.mark.parametrize(("side", "is_narrow"), [(16, True), (32, False)])
+def test_abc_trains_in_float32_only_where_bfloat16_would_give_wrong_gradients(side, is_narrow):
+    options = {"device": "cpu", "order": None, "steps": 2, "labeled_batch": 4, "unlabeled_batch": 4}
+    exact, reduced = (
+        train_abc(*resnet_and_pictures(side), precision=each, **options).network.parameters()
+        for each in ("float32", "bfloat16")
+    )
+    assert all(map(torch.equal, exact, reduced)) == is_narrow
+
+
+@pytest.mark.filterwarnings("ignore:.*has collapsed")
+@pytest.mark.parametrize(("side", "expected"), [(16, "float32"), (32, "bfloat16")])
+def test_cct_trains_in_float32_only_where_bfloat16_would_give_wrong_gradients(side, expected):
+    run = train_cct(*resnet_and_pictures(side), device="cpu", precision="bfloat16", steps=2, batch_size=4)
+    assert run.translation.compute.precision == expected

@@ -19,6 +19,7 @@ from .runs import PairRun, own_domains
 from .translate import CONFIGS
 from ..curriculum.arguments import describe_network, with_settings
 from ..nets.own_encoders import OwnEncoder
+from ..nets.probing import sound_compute
 from ..runtime.checkpoints import continuing
 from ..runtime.devices import choose_compute
 from ..runtime.errors import check_choice, warn
@@ -66,7 +67,8 @@ def train_cct(
     compute = choose_compute(device, precision, training=True)
     domains, describe_data = own_domains(source, pool, labeled, config.mates, compute.device)
     with seeded(config.seed, compute.device):  # Lazy layers draw their weights here.
-        own = OwnEncoder(encoder, domains.source.inputs(torch.arange(2)))
+        own = OwnEncoder(encoder, pair := domains.source.inputs(torch.arange(2)))
+    compute = sound_compute(compute, own.network, lambda: pair)
     config = replace(config, cross_heads=settings.get("cross_heads", -(-own.heads // 6)))
     translation = Translation(own, domains, config, compute)
     run = PairRun(translation, next(encoder.parameters(), torch.empty(0)).device)

@@ -21,7 +21,7 @@ from ..distances.cosine import CosineDistance
 from .batches import Batch, Method, Outcome, Sample, Supervised
 from .optimization import Optimization, OptimizerConfig
 from ..nets.backbones import Encoder, mixes_pictures
-from ..nets.probing import head_input
+from ..nets.probing import head_input, sound_compute
 from ..runtime.compiling import Compiler
 from ..runtime.devices import Compute, Processes, Readout, send
 from ..runtime.errors import InputError, check_whole
@@ -100,6 +100,8 @@ class Trainer(Generic[_Network]):
         features: Features | None = None,
         layout: torch.memory_format = torch.channels_last,
     ) -> None:
+        pair = partial(catalog.load, torch.zeros(2, dtype=torch.long), compute.device)
+        compute = sound_compute(compute, network, pair)
         self.method, self.config, self.compute = method, config, compute
         self.processes = Processes(compute.device)
         self.processes.check_batches(config.labeled_batch, config.unlabeled_batch)
