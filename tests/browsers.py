@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 BROWSERS = {"chromium": ["chromium", "chromium-browser"], "firefox": ["firefox-esr", "firefox"]}
 DESKTOP, PHONE = {"width": 1280, "height": 760}, {"width": 360, "height": 700}
+_NEXT_FRAME = "new Promise(requestAnimationFrame)"  # The page of questions starts with its first frame.
 
 # The ratio of WCAG 2 for each visible text, on the first ground behind it. Disabled controls are exempt.
 _CONTRASTS = """() => {
@@ -51,7 +52,14 @@ class Browser:
         if before:
             page.add_init_script(before)
         page.goto(path.as_uri())
+        page.evaluate(_NEXT_FRAME)
         return page
+
+    def reload(self, page):
+        """Reload a tab in front, and wait until it is drawn."""
+        page.bring_to_front()
+        page.reload()
+        page.evaluate(_NEXT_FRAME)
 
     def reset(self):
         """Clear what the pages stored, and return their errors and what they asked of the network."""

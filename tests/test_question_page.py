@@ -91,9 +91,9 @@ def test_a_double_click_answers_one_photo(page):
     assert state(page) == (3, 2)
 
 
-def test_a_reopened_page_answers_only_the_photo_that_it_shows(page, saved):
+def test_a_reopened_page_answers_only_the_photo_that_it_shows(browser, page, saved):
     page.keyboard.type("?\n" * 8)
-    page.reload()
+    browser.reload(page)
     page.keyboard.type("n")
     assert state(page) == (9, 8) and is_in_view(page.locator("#photos .zoom"))
     page.keyboard.press("Backspace")
@@ -145,7 +145,7 @@ def test_the_command_that_is_shown_learns_each_rounds_answers(
     )
 
 
-def test_two_tabs_keep_each_others_answers(visit, page, shop):
+def test_two_tabs_keep_each_others_answers(browser, visit, page, shop):
     other = visit(shop / "questions.html")
     page.keyboard.type("1\n" * 5)
     other.get_by_text("5 of 10 answered").wait_for()
@@ -153,7 +153,7 @@ def test_two_tabs_keep_each_others_answers(visit, page, shop):
     page.get_by_text("6 of 10 answered").wait_for()
     page.keyboard.press("Control+z")  # It takes back its own last answer, and not the other tab's.
     assert state(page) == (5, 5)
-    page.reload()
+    browser.reload(page)
     assert state(page) == (5, 5)
 
 
@@ -189,12 +189,27 @@ def test_a_page_without_storage_says_so_and_works(visit, shop, saved, refusal):
     assert saved(page) == {1: "none of these", 2: "?"} and page.evaluate(may_close)
 
 
-def test_answers_that_the_last_release_left_in_the_browser_are_kept(page, shop, saved):
+def test_answers_are_kept_where_a_storage_that_is_opened_early_drops_them(browser, visit, shop):
+    """Chromium does so now and then, and this stand-in always."""
+    fickle = """{
+        const real = Object.getOwnPropertyDescriptor(window, "localStorage").get;
+        let isDrawn = false, storage;
+        requestAnimationFrame(() => (isDrawn = true));
+        const get = () => (storage ??= isDrawn ? real.call(window) : { getItem: () => null, setItem() {} });
+        Object.defineProperty(window, "localStorage", { get });
+    }"""
+    page = visit(shop / "questions.html", before=fickle)
+    page.keyboard.type("?\n" * 3)
+    browser.reload(page)
+    assert state(page) == (4, 3)
+
+
+def test_answers_that_the_last_release_left_in_the_browser_are_kept(browser, page, shop, saved):
     digests = [each.photo.digest for each in Recognizer.load(shop / "my model").review()]
     key = hashlib.sha256("".join(digests).encode()).hexdigest()
     old = dict(zip(digests, [MILK, "new: jam", "none of these"], strict=False))
     page.evaluate("pair => localStorage.setItem(...pair)", [key, json.dumps(old)])
-    page.reload()
+    browser.reload(page)
     assert state(page) == (4, 3) and [*saved(page).values()] == [*old.values()]
 
 
@@ -313,6 +328,7 @@ def test_the_page_works_in_a_notebook_and_leaves_it_its_keys(browser, visit, sho
     (tmp_path / "notebook.html").write_text(cell, encoding="utf-8")
     page = visit(tmp_path / "notebook.html")
     frame = page.frame_locator("iframe")
+    frame.get_by_text("0 of 2 answered").wait_for()
     assert state(frame) == (1, 0) and page.evaluate("document.activeElement.tagName") != "IFRAME"
     frame.locator(".option").first.click()
     page.keyboard.type("0\n")

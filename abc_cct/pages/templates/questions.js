@@ -267,7 +267,7 @@ function actionOf({ key, target, repeat, shiftKey, altKey, ctrlKey, metaKey }) {
   }[key];
 }
 
-document.onkeydown = (event) => {
+function onKey(event) {
   if ($("compare").open || event.isComposing || event.keyCode === 229) return; // Safari ends a composition so.
   const action = actionOf(event), isShortcut = (event.ctrlKey || event.metaKey) && !event.altKey;
   const isText = /^(\S|Dead|Backspace)$/u.test(event.key) && !isShortcut;
@@ -275,7 +275,7 @@ document.onkeydown = (event) => {
     event.preventDefault();
     action();
   } else if (isText && asked.length) startSearch();
-};
+}
 
 $("search").oninput = showOptions;
 $("undo").onclick = undo;
@@ -290,7 +290,6 @@ $("clear").onclick = () => {
   show(asked);
 };
 $("compare").onsubmit = holdClicks;
-window.onstorage = window.onfocus = followOtherTabs;
 window.onbeforeunload = (event) => {
   if (!answers.areKept && answers.history.length && table() !== savedTable) event.preventDefault();
 };
@@ -298,4 +297,12 @@ window.onbeforeunload = (event) => {
 for (const key of document.querySelectorAll("[data-with-control]")) {
   key.textContent = (/Mac|iP/.test(navigator.platform) ? "⌘" : "Ctrl+") + key.dataset.withControl;
 }
-show(unanswered().slice(0, 1), false); // In a notebook, the focus stays in its cell.
+
+// Nothing may touch the storage before the first frame. Until then, Chromium sometimes gives a local file
+// a storage that reads as empty, and that drops what is written without an error.
+requestAnimationFrame(() => {
+  answers.load();
+  window.onstorage = window.onfocus = followOtherTabs;
+  document.onkeydown = onKey;
+  show(unanswered().slice(0, 1), false); // In a notebook, the focus stays in its cell.
+});

@@ -3,7 +3,6 @@
 class Answers {
   constructor(key) {
     Object.assign(this, { key, cells: {}, history: [], areKept: true });
-    this.load();
   }
 
   // Once the browser has refused its storage, the answers live in this tab alone.
